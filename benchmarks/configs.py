@@ -1,0 +1,46 @@
+"""The ways to run a workload: ours, and what a user would pick instead."""
+
+from dataclasses import dataclass, field
+
+_MIDDLEWARE = {"DOWNLOADER_MIDDLEWARES": {"scrapy_offparse.OffloadMiddleware": 543}}
+_THREADS = {**_MIDDLEWARE, "OFFPARSE_POOL": "thread"}
+_PROCESSES = {**_MIDDLEWARE, "OFFPARSE_POOL": "process"}
+
+
+@dataclass(frozen=True)
+class Config:
+    label: str
+    module: str = "plain"  # in benchmarks.spiders
+    settings: dict = field(default_factory=dict)
+    processes: int = 1  # Scrapy processes that share the URLs
+    parses: bool = True
+
+    @property
+    def offloads(self) -> bool:
+        return bool(self.settings)
+
+    @property
+    def needs_links(self) -> bool:
+        return self.module.endswith("fast")
+
+    def spider_path(self, name: str) -> str:
+        return f"benchmarks.spiders.{self.module}.{name if self.parses else 'Nothing'}"
+
+    def settings_with(self, overrides: dict) -> dict:
+        """The user's overrides tune our pools; what we are compared with stays as it is."""
+        return {**self.settings, **overrides} if self.offloads else {}
+
+
+CONFIGS = {
+    "stock": Config("Stock Scrapy"),
+    "middleware": Config("Middleware alone", settings=_MIDDLEWARE),
+    "addon": Config("Add-on alone", settings={"ADDONS": {"scrapy_offparse.Addon": 500}}),
+    "thread": Config("Thread pool", "offloaded", _THREADS),
+    "in-worker": Config("@in_worker in threads", "marked", _THREADS),
+    "process": Config("Process pool", "offloaded", _PROCESSES),
+    "process-fast": Config("Process pool + FastLinkExtractor", "offloaded_fast", _PROCESSES),
+    "stock-fast": Config("Stock + FastLinkExtractor", "fast"),
+    "run-in-thread": Config("Scrapy's run_in_thread", "threaded"),
+    "split": Config("Two stock processes", processes=2),
+    "floor": Config("No parsing", parses=False),
+}

@@ -1,0 +1,32 @@
+"""The plain spiders with OffloadSpider mixed in."""
+
+from benchmarks.spiders import plain
+from scrapy_offparse import OffloadSpider
+
+
+class Title(OffloadSpider, plain.Title):
+    pass
+
+
+class News(OffloadSpider, plain.News):
+    pass
+
+
+class Docs(OffloadSpider, plain.Docs):
+    pass
+
+
+class Product(OffloadSpider, plain.Product):
+    pass
+
+
+class Api(OffloadSpider, plain.Api):
+    pass
+
+
+class Loader(OffloadSpider, plain.Loader):
+    pass
+
+
+class Names(OffloadSpider, plain.Names):
+    pass
