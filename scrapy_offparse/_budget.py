@@ -1,0 +1,151 @@
+"""Bounds the bodies that are in the pool, and holds downloads back while it is behind."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import call_later
+from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
+from twisted.internet.defer import Deferred
+
+from scrapy_offparse._config import Config
+from scrapy_offparse._stats import Ledger
+
+# Enough to keep a worker fed through a long turn of the reactor. A longer queue would only add to
+# what a crawl still has to process after it is told to stop.
+_JOBS_PER_WORKER = 8
+# Longer than a response takes from the downloader to its callback.
+_TRANSIT_SECONDS = 0.03
+
+
+class Budget:
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        self._limit = config.max_pending_bytes
+        self._most_jobs = _JOBS_PER_WORKER * config.workers
+        self._ledger = ledger
+        self._in_pool = self._most_in_pool = 0
+        self._owed = self._jobs = 0  # in the pool or waiting for it
+        self._in_transit = 0
+        self._waiting: deque[tuple[int, Deferred[None]]] = deque()
+        self._held: deque[Deferred[None]] = deque()
+
+    @asynccontextmanager
+    async def room_for(self, size: int) -> AsyncIterator[None]:
+        """Wait, first come first served, until ``size`` bytes fit. A larger body goes alone."""
+        turn: Deferred[None] = Deferred()
+        self._owed += size
+        self._jobs += 1
+        self._waiting.append((size, turn))
+        try:
+            self._admit()
+            if not turn.called:
+                await maybe_deferred_to_future(turn)
+            yield
+        finally:
+            self._owed -= size
+            self._jobs -= 1
+            if (size, turn) in self._waiting:  # cancelled
+                self._waiting.remove((size, turn))
+            else:
+                self._in_pool -= size
+            self._admit()
+            self._release_request()
+
+    def _admit(self) -> None:
+        while self._waiting:
+            size, turn = self._waiting[0]
+            if self._in_pool and self._in_pool + size > self._limit:
+                break
+            self._waiting.popleft()
+            self._in_pool += size
+            if self._in_pool > self._most_in_pool:
+                self._most_in_pool = self._in_pool
+                self._ledger.peak("pending_bytes_max", self._in_pool)
+            turn.callback(None)
+
+    def expect(self, size: int) -> None:
+        """Count a body that is on its way to a worker.
+
+        A cache can deliver any number before the first gets there. Some never do, so this lapses.
+        """
+        if not self._in_transit:
+            call_later(_TRANSIT_SECONDS, self._end_transit)
+        self._in_transit += size + 1
+
+    def _end_transit(self) -> None:
+        self._in_transit = 0
+        self._release_request()
+
+    def _is_behind(self) -> bool:
+        return self._owed + self._in_transit >= self._limit or self._jobs >= self._most_jobs
+
+    async def hold_request(self) -> None:
+        """Wait while the pool is behind. The download's clock hasn't started yet."""
+        if self._held or self._is_behind():
+            self._held.append(Deferred())
+            await maybe_deferred_to_future(self._held[-1])
+
+    def _release_request(self) -> None:
+        # One a turn, so that a cached response is counted before the next is loaded.
+        if self._held and not self._is_behind():
+            self._held.popleft().callback(None)
+            call_later(0, self._release_request)
+
+
+class HostQueues:
+    """Keeps the downloader's queues short when ``CONCURRENT_REQUESTS`` sets no limit.
+
+    Requests queued there can't be held back any more, and their bodies would pile up.
+    """
+
+    def __init__(self, crawler: Crawler) -> None:
+        settings = crawler.settings
+        slots = settings.getdict("DOWNLOAD_SLOTS").values()
+        limits = [slot.get("concurrency", 0) for slot in slots]
+        limits += [settings.getint(f"CONCURRENT_REQUESTS_PER_{unit}") for unit in ("DOMAIN", "IP")]
+        self._most = max(*limits, 1)
+        self._active: Counter[object] = Counter()
+        self._hosts: dict[Request, object] = {}
+        self._held: dict[object, deque[Deferred[None]]] = {}
+        crawler.signals.connect(self._reached, signals.request_reached_downloader)
+        crawler.signals.connect(self._left, signals.request_left_downloader)
+
+    async def hold_request(self, request: Request, budget: Budget) -> None:
+        host = self._host(request)
+        await budget.hold_request()
+        while self._active[host] >= self._most:
+            turn: Deferred[None] = Deferred()
+            self._held.setdefault(host, deque()).append(turn)
+            await maybe_deferred_to_future(turn)
+            await budget.hold_request()
+        # A cache may answer this request, and then no signal would wake the next.
+        call_later(0, self._release, host)
+
+    @staticmethod
+    def _host(request: Request) -> object:
+        return request.meta.get("download_slot") or urlparse_cached(request).hostname
+
+    def _reached(self, request: Request) -> None:
+        if request not in self._hosts:
+            host = self._hosts[request] = self._host(request)
+            self._active[host] += 1
+
+    def _left(self, request: Request) -> None:
+        if request in self._hosts:
+            host = self._hosts.pop(request)
+            self._active[host] -= 1
+            if not self._active[host]:
+                del self._active[host]
+            call_later(0, self._release, host)
+
+    def _release(self, host: object) -> None:
+        if host in self._held and self._active[host] < self._most:
+            turn = self._held[host].popleft()
+            if not self._held[host]:
+                del self._held[host]
+            turn.callback(None)

@@ -1,0 +1,110 @@
+"""Tells the user's code from libraries, and what a worker can import from what must be sent."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_NEVER_THE_USERS = frozenset({"scrapy", "scrapy_offparse", "builtins", "abc", "typing"})
+_user_packages: set[str] = set()
+
+
+def claim_packages(modules: Iterable[str]) -> frozenset[str]:
+    """Count these modules' packages as the user's, even if they are installed like a library."""
+    _user_packages.update({name.partition(".")[0] for name in modules} - _NEVER_THE_USERS)
+    is_user_module.cache_clear()
+    return frozenset(_user_packages)
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
+def is_user_file(path: str) -> bool:
+    return path.endswith((".py", ".pyc")) and not os.path.realpath(path).startswith(
+        _library_folders()
+    )
+
+
+@cache
+def is_user_module(name: str) -> bool:
+    package = name.partition(".")[0]
+    if package == "__main__" or package in _user_packages:
+        return True
+    if package in _NEVER_THE_USERS:
+        return False
+    module = sys.modules.get(name)
+    if module is None:  # code that was loaded by hand
+        return True
+    if not isinstance(module, ModuleType):
+        return False
+    path = vars(module).get("__file__")
+    if path is None and (folders := list(vars(module).get("__path__") or ())):
+        path = os.path.join(folders[0], "__init__.py")  # a namespace package
+    return isinstance(path, str) and is_user_file(path)
+
+
+def is_importable(name: str) -> bool:
+    """Whether importing a module would only define things, and not run the crawl again."""
+    if not is_user_module(name):
+        return True
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    # A module that is still being imported has started this crawl from its top level.
+    if name == "__main__" or spec is None or getattr(spec, "_initializing", False):
+        return False
+    return "." not in name or is_importable(name.rpartition(".")[0])
+
+
+def user_modules() -> dict[str, ModuleType]:
+    modules = list(sys.modules.items())
+    return {n: m for n, m in modules if isinstance(m, ModuleType) and is_user_module(n)}
+
+
+def home_of(function: FunctionType) -> ModuleType | None:
+    """The module whose globals a function uses. Generated code may have a dict of its own."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    return module if getattr(module, "__dict__", None) is function.__globals__ else None
+
+
+def is_user_function(function: FunctionType) -> bool:
+    home = home_of(function)
+    return is_user_module(home.__name__ if home else function.__module__ or "")
+
+
+def is_found_by_name(value: Any) -> bool:
+    """Whether plain pickle would find this very class or function again."""
+    found: Any = sys.modules.get(getattr(value, "__module__", None) or "")
+    for part in getattr(value, "__qualname__", "<").split("."):
+        found = getattr(found, part, None)
+    return found is value
+
+
+def is_library_code(value: Any) -> bool:
+    """Whether a class or function is the same in every process, so its name is enough."""
+    if isinstance(value, FunctionType) and is_user_function(value):
+        return False
+    return is_found_by_name(value) and not is_user_module(value.__module__)
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """A function's code, with that of every function, lambda and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_objects(constant)
+
+
+def own_globals(function: FunctionType) -> dict[str, Any]:
+    """The globals that a function without a home module may use."""
+    names = {name for code in code_objects(function.__code__) for name in code.co_names}
+    return {n: function.__globals__[n] for n in sorted(names) if n in function.__globals__}

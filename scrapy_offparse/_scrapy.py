@@ -1,0 +1,134 @@
+"""Every private Scrapy name that the pools rely on. tests/test_scrapy_names.py pins each."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+from scrapy import Request, Selector, Spider
+from scrapy.http import Response, TextResponse
+from scrapy.link import Link
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+from scrapy.utils import request as request_utils
+
+_CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
+_JSON_CACHE = "_cached_decoded_json"
+_EMPTY_CACHES = {
+    name: getattr(TextResponse(""), name)
+    for name in ("_cached_benc", "_cached_ubody", "_cached_selector", _JSON_CACHE)
+}
+
+
+def default_callback(spider: Spider) -> Callable[..., Any]:
+    return spider._parse
+
+
+def owner_of_default_callback(spider: Spider) -> type:
+    return next(cls for cls in type(spider).__mro__ if "_parse" in vars(cls))
+
+
+def rule_callback(spider: CrawlSpider) -> Callable[..., Any]:
+    """The callback of every request that a rule makes."""
+    return spider._callback
+
+
+def rules(spider: CrawlSpider) -> Sequence[Rule]:
+    return spider._rules
+
+
+def follows_links(spider: CrawlSpider) -> bool:
+    return getattr(spider, "_follow_links", False)
+
+
+def crawls_as_stock(spider: CrawlSpider) -> bool:
+    """Whether the way from a response to its links is still CrawlSpider's own."""
+    return all(
+        getattr(getattr(spider, step), "__func__", None) is getattr(CrawlSpider, step)
+        for step in _CRAWL_STEPS
+    )
+
+
+def requests_to_follow(
+    spider: CrawlSpider, response: Response, links: Sequence[list[Link]] | None = None
+) -> Iterable[Request | None]:
+    """CrawlSpider's requests for a page, from each rule's links if they are extracted already."""
+    if links is None:
+        return spider._requests_to_follow(response)
+    ready = [copy.copy(rule) for rule in spider._rules]
+    for rule, found in zip(ready, links, strict=True):
+        extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
+        rule.link_extractor = extractor
+    view: Any = SimpleNamespace(_rules=ready, _build_request=spider._build_request)
+    return CrawlSpider._requests_to_follow(view, response)
+
+
+def process_value(extractor: Any) -> Any:
+    """The user's ``process_value`` function in one of Scrapy's link extractors, if any."""
+    function = extractor.link_extractor.process_attr
+    return None if getattr(function, "__module__", "") == LinkExtractor.__module__ else function
+
+
+def cached_selector(response: object) -> Selector | None:
+    return getattr(response, "_cached_selector", None)
+
+
+def cache_selector(response: TextResponse, selector: Selector | None) -> None:
+    response._cached_selector = selector
+
+
+def is_decoded(response: Response) -> bool:
+    return getattr(response, "_cached_ubody", None) is not None
+
+
+def response_fields(response: Response) -> dict[str, Any]:
+    """A response's attributes, a subclass's included, without the body and what derives from it."""
+    # Reading these creates them, which must not look like a change later.
+    _ = response.headers, response.flags
+    cls: type = type(response)
+    fields = {n: getattr(response, n) for n in _slots(cls) if hasattr(response, n)}
+    fields.update(getattr(response, "__dict__", ()))
+    del fields["_body"]
+    for name, empty in _EMPTY_CACHES.items():
+        # A middleware may have edited the decoded JSON, so it can't be derived again.
+        if name != _JSON_CACHE or fields.get(name) is empty:
+            fields.pop(name, None)
+    return fields
+
+
+def changed_field(response: Response, fields: dict[str, Any]) -> str | None:
+    """The name of an attribute that was assigned since ``fields`` was taken."""
+    for name, value in response_fields(response).items():
+        if name != _JSON_CACHE and (name not in fields or fields[name] is not value):
+            return name
+    return None
+
+
+def rebuild_response(cls: type[Response], fields: dict[str, Any], body: bytes) -> Response:
+    response = cls.__new__(cls)
+    caches = _EMPTY_CACHES if issubclass(cls, TextResponse) else {}
+    for name, value in {**caches, **fields, "_body": body}.items():
+        object.__setattr__(response, name, value)
+    return response
+
+
+@cache
+def _slots(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def cache_fingerprint(request: Request, fingerprint: bytes) -> None:
+    """Tell the default fingerprinter its answer for a request."""
+    request_utils._fingerprint_cache[request] = {_fingerprint_key(): fingerprint}
+
+
+@cache
+def _fingerprint_key() -> Any:
+    probe = Request("data:,")
+    request_utils.fingerprint(probe)
+    (key,) = request_utils._fingerprint_cache[probe]
+    return key

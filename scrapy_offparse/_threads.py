@@ -1,0 +1,147 @@
+"""The Twisted thread pool, and the way back from it to the reactor."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from lxml import etree
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.threads import deferToThreadPool
+from twisted.python.threadpool import ThreadPool
+
+from scrapy_offparse._stats import Ledger
+
+_T = TypeVar("_T")
+
+# lxml 5 and 6 share one unlocked name dictionary among all the trees that a thread builds, so a
+# thread must not parse on while another uses one of its trees. lxml 7 has one per parser.
+_DICTIONARY_PER_THREAD = etree.LXML_VERSION < (7,)
+
+_job = threading.local()
+
+
+class Loop:
+    """Lets other threads call into the event loop, with or without a Twisted reactor."""
+
+    def __init__(self) -> None:
+        self._call: Callable[..., object]
+        if is_asyncio_available():
+            self._call = asyncio.get_event_loop().call_soon_threadsafe
+        else:
+            from twisted.internet import reactor
+
+            self._call = reactor.callFromThread
+
+    def callFromThread(self, function: Callable[..., object], *args: Any) -> None:
+        with suppress(RuntimeError):  # a forced stop has closed the loop
+            self._call(function, *args)
+
+
+class Threads:
+    """A pool of our own: the reactor's resolves host names, and must not wait for a parse."""
+
+    def __init__(self, size: int, ledger: Ledger) -> None:
+        self.loop = Loop()
+        self._ledger = ledger
+        self._pool = ThreadPool(0, size, name="offparse")
+        # A forced stop sends no signal, and the process must exit all the same.
+        self._pool.threadFactory = partial(threading.Thread, daemon=True)  # type: ignore[assignment]
+        self._pool.start()
+
+    def stop(self) -> None:
+        self._pool.stop()
+
+    async def run(self, function: Callable[..., _T], *args: Any) -> _T:
+        """Call a function in the pool. Any tree that it builds is safe to use afterwards."""
+        job = _Job(partial(contextvars.copy_context().run, function, *args))
+        reactor: Any = self.loop
+        work = job.run_in_new_thread if _DICTIONARY_PER_THREAD else job.run
+        await maybe_deferred_to_future(deferToThreadPool(reactor, self._pool, work))
+        self._ledger.timed(job.waited, job.worked)
+        result: _T = job.take()
+        return result
+
+
+class _Job:
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+        self._queued = time.perf_counter()
+        self._outcome: list[Any] = []
+        self.waited = self.worked = 0.0
+
+    def run_in_new_thread(self) -> None:
+        thread = threading.Thread(target=self.run, name="offparse-job", daemon=True)
+        thread.start()
+        thread.join()
+
+    def run(self) -> None:
+        _job.running = True
+        self.waited = time.perf_counter() - self._queued
+        start = time.thread_time()
+        try:
+            self._outcome = [self._call(), None]
+        except BaseException as error:
+            self._outcome = [None, error]
+        self.worked = time.thread_time() - start
+        del self._call
+
+    def take(self) -> Any:
+        # An idle pool thread still refers to its last job, which must not keep a page alive.
+        if (error := self._outcome.pop()) is not None:
+            raise error
+        return self._outcome.pop()
+
+
+class ThreadSafeStats:
+    """Stands for the stats collector, and makes calls from a pool job happen on the reactor."""
+
+    def __init__(self, stats: Any, loop: Loop) -> None:
+        vars(self)["_offparse_stats"] = stats
+        for name in ("inc_value", "set_value", "max_value", "min_value"):
+            vars(self)[name] = partial(_call_on_reactor, loop, getattr(stats, name), False)
+        for name in ("get_value", "get_stats", "set_stats", "clear_stats"):
+            vars(self)[name] = partial(_call_on_reactor, loop, getattr(stats, name), True)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._offparse_stats)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._offparse_stats, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop(name, None)
+        setattr(self._offparse_stats, name, value)
+
+    def __str__(self) -> str:
+        return str(self._offparse_stats)
+
+
+def _call_on_reactor(
+    loop: Loop, method: Callable[..., Any], wait: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    if not getattr(_job, "running", False):
+        return method(*args, **kwargs)
+    if not wait:
+        return loop.callFromThread(partial(method, *args, **kwargs))
+    answer: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            result = method(*args, **kwargs)
+            # The reactor goes on adding keys to the dict that get_stats() returns.
+            answer.set_result(dict(result) if method.__name__ == "get_stats" else result)
+        except Exception as error:
+            answer.set_exception(error)
+
+    loop.callFromThread(call)
+    return answer.result()
