@@ -1,0 +1,17 @@
+BOT_NAME = "example"
+SPIDER_MODULES = ["example.spiders"]
+NEWSPIDER_MODULE = "example.spiders"
+
+# All that scrapy-offparse needs. Add OFFPARSE_POOL = "process" to run callbacks on every core.
+ADDONS = {"scrapy_offparse.Addon": 500}
+
+# Serves http://shop.example/ from this process. Leave it out of your own project.
+DOWNLOADER_MIDDLEWARES = {"example.demo_site.DemoSiteMiddleware": 740}
+
+ROBOTSTXT_OBEY = True
+CONCURRENT_REQUESTS_PER_DOMAIN = 16
+FEED_EXPORT_ENCODING = "utf-8"
+LOG_LEVEL = "INFO"
+
+TELNETCONSOLE_ENABLED = False
+REMOTE_CONTROL_ENABLED = False
