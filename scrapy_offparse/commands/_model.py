@@ -1,0 +1,112 @@
+"""What the command and its child processes tell each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+STOCK = "stock"
+POOLS = ("thread", "process")
+
+# With fewer pages, the start and the end of a crawl outweigh its steady part.
+ENOUGH_PAGES = 20
+
+
+class TrialError(Exception):
+    """The trial can't go on, for a reason that the user should read."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for."""
+
+    spider: str
+    pages: int
+    arguments: dict[str, str]
+    settings: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One crawl: the recording, or a replay of it."""
+
+    plan: Plan
+    folder: Path
+    # None to record, else STOCK or a pool.
+    mode: str | None
+    # Take the pages one at a time in this order, and don't time the crawl.
+    order: list[int] | None = None
+
+    @property
+    def recording(self) -> Path:
+        return self.folder / "recording"
+
+    @property
+    def answer(self) -> Path:
+        return self.folder / "answer"
+
+    @property
+    def progress(self) -> Path:
+        """A file that grows by a byte for each page."""
+        return self.folder / "progress"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How much of scrapy-offparse the project has already, leaving `-s` aside."""
+
+    class_name: str
+    bases: list[str]
+    has_mixin: bool
+    has_middleware: bool
+    has_other_addons: bool
+    enabled: bool
+    pool: str
+    custom_settings: set[str]
+
+
+@dataclass
+class Recorded:
+    pages: int
+    size: int
+    # Pages a second once the download was under way.
+    pace: float | None
+    extensions_off: list[str]
+
+
+class Output(NamedTuple):
+    """An item, request or error, flattened so that it compares without its class at hand."""
+
+    kind: str
+    fields: dict[str, str]
+
+
+@dataclass
+class Page:
+    url: str
+    callback: str
+    outputs: list[Output] = field(default_factory=list)
+    # None if the response never reached the callback.
+    cpu_seconds: float | None = None
+
+
+class Lap(NamedTuple):
+    pages: int
+    outputs: int
+    seconds: float
+    reactor_seconds: float
+    worst_stall: float
+
+
+@dataclass
+class Replayed:
+    # In the order in which their callbacks finished.
+    pages: dict[int, Page] = field(default_factory=dict)
+    first_lap: Lap | None = None
+    laps: list[Lap] = field(default_factory=list)
+    placement: list[dict[str, Any]] = field(default_factory=list)
+    stats: dict[str, Any] = field(default_factory=dict)
+    peak_memory: int = 0
+    # The share of the machine's CPU time that went to other programs meanwhile.
+    other_load: float = 0.0

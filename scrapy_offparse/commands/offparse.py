@@ -1,0 +1,91 @@
+"""`scrapy offparse`. Scrapy imports this module for every command, so it imports little."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+
+from scrapy.commands import ScrapyCommand
+from scrapy.exceptions import UsageError
+from scrapy.utils.conf import arglist_to_dict
+
+
+class Command(ScrapyCommand):
+    requires_project = True
+    # Every crawl runs in a child process; one here would open the project's log file.
+    requires_crawler_process = False
+
+    def syntax(self) -> str:
+        return "[options] <spider>"
+
+    def short_desc(self) -> str:
+        return "Find out whether scrapy-offparse speeds a spider up, with the same output"
+
+    def long_desc(self) -> str:
+        return (
+            "Download some pages once, replay them offline under stock Scrapy, the thread pool "
+            "and the process pool, and compare speed and output. Pipelines, feeds and extensions "
+            "stay off, but callbacks run several times for each page. The exit status is 1 if "
+            "the output differs, and 2 if the trial could not run."
+        )
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument(
+            "--pages",
+            type=_page_count,
+            default=100,
+            metavar="N",
+            help="download at most N pages (default: 100)",
+        )
+        parser.add_argument(
+            "-a",
+            dest="spargs",
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="set spider argument (may be repeated)",
+        )
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        if unknown := [arg for arg in args if arg.startswith("-")]:
+            raise UsageError(f"Unknown option {unknown[0]}")
+        if len(args) != 1:
+            raise UsageError("Name one spider. `scrapy list` shows them.")
+        try:
+            arguments = arglist_to_dict(opts.spargs)
+        except ValueError:
+            raise UsageError("Invalid -a value, use -a NAME=VALUE") from None
+        settings = arglist_to_dict(opts.set)
+        if opts.loglevel:
+            settings["LOG_LEVEL"] = opts.loglevel
+
+        from . import _report, _trial
+        from ._model import Plan, TrialError
+
+        try:
+            result = _trial.run(
+                Plan(args[0], opts.pages, arguments, settings),
+                log_file=opts.logfile,
+                show_log=bool(opts.loglevel) and not opts.logfile,
+            )
+        except TrialError as error:
+            print(f"scrapy offparse: {_report.printable(str(error))}", file=sys.stderr)
+            self.exitcode = 2
+        except KeyboardInterrupt:
+            print("scrapy offparse: interrupted", file=sys.stderr)
+            self.exitcode = 130
+        else:
+            if opts.json:
+                print(json.dumps(result, indent=2))
+            else:
+                _report.show(result)
+            self.exitcode = 1 if result["differences"] else 0
+
+
+def _page_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number above 0, not {text!r}")
+    return int(text)

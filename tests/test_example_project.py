@@ -1,0 +1,95 @@
+"""The commands in example_project/README.md."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent / "example_project"
+
+
+def scrapy(*args, status=0):
+    # Workers inherit the pipes, so one that outlived the crawl would make this time out.
+    done = subprocess.run(
+        [sys.executable, "-m", "scrapy", *args],
+        cwd=PROJECT,
+        env={**os.environ, "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": ""},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=180,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def crawl(*args):
+    done = scrapy("crawl", *args, "-o", "-:jsonlines")
+    assert not re.search(r"ERROR|WARNING", done.stderr), done.stderr
+    stats = {name: int(n) for name, n in re.findall(r"'(offparse/.*)': (\d+)", done.stderr)}
+    return sorted(done.stdout.splitlines()), stats
+
+
+@pytest.fixture(scope="module")
+def stock_products():
+    products, stats = crawl("catalog", "-s", "OFFPARSE_ENABLED=False")
+    assert len(products) == 300
+    assert not stats
+    return products
+
+
+def test_catalog_gives_stock_items_from_trees_built_in_threads(stock_products):
+    products, stats = crawl("catalog")
+    assert products == stock_products
+    assert stats["offparse/trees/built"] >= 300
+
+
+def test_catalog_gives_stock_items_from_worker_processes(stock_products):
+    products, stats = crawl("catalog", "-s", "OFFPARSE_POOL=process")
+    assert products == stock_products
+    assert stats["offparse/callbacks/process"] >= 250
+
+
+def test_a_trial_of_catalog_finds_the_same_output():
+    result = json.loads(scrapy("offparse", "catalog", "--pages", "20", "--json").stdout)
+
+    assert result["pages"] == 20
+    assert result["differences"] == result["varying_fields"] == result["notes"] == []
+    assert all(run["laps"] >= 3 for run in result["runs"].values())
+    products = next(c for c in result["callbacks"] if c["callback"].endswith(".parse_product"))
+    assert products["calls"] == result["compared"]["items"] > 0
+    assert products["process_pool"]["process"] > 0
+    assert not any("ADDONS" in line or "OffloadSpider" in line for line in result["paste"])
+    manual = (PROJECT.parent / "docs" / "trial.md").read_text("utf-8")
+    keys = [*result, *result["runs"]["stock"], *products, *result["verdict"]]
+    assert [key for key in keys if f"`{key}`" not in manual] == []
+
+
+def test_site_follows_links_from_the_given_url_as_stock_does():
+    args = ["site", "-a", "url=http://shop.example/garden/1", "-s", "DEPTH_LIMIT=1"]
+    args += ["-s", "DOWNLOAD_DELAY=0", "-s", "AUTOTHROTTLE_ENABLED=False"]
+    # Cuts the crawl short at the same pages every time, which a page count doesn't.
+    args += ["-s", "URLLENGTH_LIMIT=29"]
+    stock, _ = crawl(*args, "-s", "OFFPARSE_ENABLED=False")
+    pages, stats = crawl(*args, "-s", "OFFPARSE_POOL=process")
+
+    assert len(pages) > 5
+    assert pages == stock
+    assert stats["offparse/callbacks/process"] > 0
+
+
+def test_site_without_a_url_says_what_to_pass():
+    done = scrapy("crawl", "site", status=1)
+    assert "scrapy crawl site -a url=" in done.stderr
+
+
+def test_spiders_load_without_scrapy_redis():
+    script = (
+        "import sys; sys.modules['scrapy_redis'] = None; "
+        "from scrapy.cmdline import execute; execute(['scrapy', 'list'])"
+    )
+    listed = subprocess.check_output([sys.executable, "-c", script], cwd=PROJECT, text=True)
+    assert listed.split() == ["catalog", "shared", "site"]

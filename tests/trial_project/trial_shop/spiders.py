@@ -1,0 +1,130 @@
+import json
+import mimetypes
+import time
+from urllib.request import urlopen
+
+from scrapy import Request, Spider, signals
+from scrapy.exceptions import CloseSpider
+from scrapy.http import HtmlResponse
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+from scrapy_offparse import OffloadSpider
+
+
+class OwnConnection:
+    """Downloads by itself, as middlewares that drive a browser do."""
+
+    def process_request(self, request):
+        if request.url.endswith("/page/rendered"):
+            with urlopen(request.url) as answer:
+                return HtmlResponse(request.url, body=answer.read(), encoding="utf-8")
+        return None
+
+
+class Awkward(Spider):
+    name = "awkward"
+    custom_settings = {"DOWNLOADER_MIDDLEWARES": {OwnConnection: 600}}
+
+    async def start(self):
+        yield Request(f"{self.site}/page/0?at={time.time()}")
+
+    def parse(self, response):
+        for path in ("moved", "flaky", "gzip", "missing", "dropped", "private", "page/rendered"):
+            yield response.follow(f"/{path}", self.parse_page, errback=self.on_error)
+        for body in ("one", "two"):
+            yield response.follow("/echo", self.parse_page, method="POST", body=body)
+        yield response.follow(f"/page/1?at={time.time()}", self.parse_last)
+
+    def parse_page(self, response):
+        yield {"title": response.css("h1::text").get(), "scraped_at": time.time()}
+
+    async def parse_last(self, response):
+        inline = await self.crawler.engine.download_async(response.follow("/page/inline"))
+        yield {"title": inline.css("h1::text").get()}
+
+    def on_error(self, failure):
+        yield {"title": failure.type.__name__}
+
+    def closed(self, reason):
+        print("TITLES", json.dumps(sorted(self.titles)))
+
+    @classmethod
+    def from_crawler(cls, crawler, *args, **kwargs):
+        spider = super().from_crawler(crawler, *args, **kwargs)
+        spider.titles = set()
+        crawler.signals.connect(spider.note_title, signals.item_scraped)
+        return spider
+
+    def note_title(self, item):
+        self.titles.add(item["title"])
+
+
+class Hoarder(CrawlSpider):
+    name = "hoarder"
+    rules = [Rule(LinkExtractor(), callback="parse_page", follow=True)]
+    custom_settings = {
+        "ADDONS": {"trial_shop.stores.Addon": 900},
+        "DUPEFILTER_CLASS": "trial_shop.stores.SharedFilter",
+        "EXTENSIONS": {"trial_shop.stores.Extension": 0},
+        "FEEDS": {"items.jsonl": {"format": "jsonlines"}},
+        "HTTPCACHE_ENABLED": True,
+        "ITEM_PIPELINES": {"trial_shop.stores.Pipeline": 0},
+        "LOG_FILE": "crawl.log",
+        "OFFPARSE_ENABLED": False,
+        "OFFPARSE_POOL": "thread",
+        "SCHEDULER": "trial_shop.stores.SharedScheduler",
+        "STATS_CLASS": "trial_shop.stores.Stats",
+    }
+
+    async def start(self):
+        yield Request(f"{self.site}/page/0")
+
+    def parse_page(self, response):
+        yield {"title": response.css("h1::text").get(), "from": response.meta["link_text"]}
+
+
+class Counter(OffloadSpider):
+    """Its output depends on the order of responses, under stock Scrapy too."""
+
+    name = "counter"
+    custom_settings = {"ADDONS": {"scrapy_offparse.Addon": 500}}
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.start_urls = [f"{self.site}/page/0"]
+        self.seen = set()
+        self.count = 0
+
+    def parse(self, response):
+        self.count += 1
+        yield {"url": response.url, "count": self.count}
+        for link in response.css("a::attr(href)").getall():
+            if link not in self.seen:
+                self.seen.add(link)
+                yield response.follow(link)
+        if self.count == 10:
+            raise CloseSpider("enough")
+
+
+class HiddenState(OffloadSpider):
+    """Reads state that lives in a standard-library module of the main process."""
+
+    name = "hidden_state"
+    custom_settings = {"ADDONS": {"scrapy_offparse.Addon": 500}, "OFFPARSE_POOL": "process"}
+
+    async def start(self):
+        mimetypes.add_type("text/x-shop", ".shop")
+        for number in range(6):
+            yield Request(f"{self.site}/hostile?{number}")
+
+    def parse(self, response):
+        kind = mimetypes.guess_type("list.shop")[0]
+        yield {response.text: kind}
+
+
+class Missing(Spider):
+    name = "missing"
+
+    async def start(self):
+        yield Request(f"{self.site}/missing")
