@@ -33,6 +33,7 @@ class Budget:
         self._in_transit = 0
         self._waiting: deque[tuple[int, Deferred[None]]] = deque()
         self._held: deque[Deferred[None]] = deque()
+        self._awaiting_idle: list[Deferred[None]] = []
 
     @asynccontextmanager
     async def room_for(self, size: int) -> AsyncIterator[None]:
@@ -55,6 +56,13 @@ class Budget:
                 self._in_pool -= size
             self._admit()
             self._release_request()
+            while self._awaiting_idle and not self._jobs:
+                call_later(0, self._awaiting_idle.pop().callback, None)
+
+    async def idle(self) -> None:
+        while self._jobs:
+            self._awaiting_idle.append(Deferred())
+            await maybe_deferred_to_future(self._awaiting_idle[-1])
 
     def _admit(self) -> None:
         while self._waiting:
@@ -69,7 +77,7 @@ class Budget:
             turn.callback(None)
 
     def expect(self, size: int) -> None:
-        """Count a body that is on its way to a worker.
+        """Count a body that is on its way to a callback in the pool.
 
         A cache can deliver any number before the first gets there. Some never do, so this lapses.
         """

@@ -45,7 +45,7 @@ class HandOff:
         self._needs_sync_output = any(map(_is_sync_only, others))
         # Another middleware might still edit a request that a worker has fingerprinted.
         self._fingerprint = type(crawler.request_fingerprinter) is RequestFingerprinter and all(
-            cls.__module__.startswith("scrapy.") for cls in others
+            cls.__module__.startswith(("scrapy.", "scrapy_offparse.")) for cls in others
         )
         self._checked: set[Hashable] = set()
         self._runs: Runs | None = None

@@ -99,6 +99,8 @@ class Offloader:
             return None
         elif len(response.body) < self.config.min_tree_size:
             reason = "small"
+        elif request and _scrapy.is_sitemap_callback(request.callback):
+            reason = "unused"  # known beforehand, which matters since a sitemap may be 50 MB
         elif not self.config.offload_all and not usage.wants_tree(response):
             reason = "unused"
         else:
@@ -159,7 +161,8 @@ class Offloader:
                 self.ledger.count("functions/process")
                 (result,) = outcome.recording.play()
                 return result
-            if outcome and not outcome.overflow:
+            # An edited tree exists only here, so a thread has to do.
+            if outcome and not outcome.excusable:
                 raise transfer_error(name, outcome.reason, "Call it without self.offload().")
         if response:
             await self.build_tree(key, response.request, response)

@@ -124,7 +124,7 @@ class Runs:
         loan = self._loan(callback)
         if not vouched and callback.key not in self._cleared:
             assert response.request
-            if objection := _objection(loan):
+            if not loan.is_packed and (objection := _objection(loan)):
                 return self._pin(callback, Refused(objection))
             if _is_in_doubt(loan, response.request):
                 return await self._on_probation(callback, loan, response)
@@ -147,7 +147,7 @@ class Runs:
             return self._placement.pinned(callback) or self._placement.decide(
                 callback, response.request, len(response.body), THREAD
             )
-        if vouched and not outcome.overflow:
+        if vouched and not outcome.excusable:
             raise transfer_error(callback.name, outcome.reason, "Remove @in_worker from it.")
         return self._pin(callback, outcome)
 

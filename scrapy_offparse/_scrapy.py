@@ -12,7 +12,7 @@ from scrapy import Request, Selector, Spider
 from scrapy.http import Response, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils import request as request_utils
 
 _CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
@@ -34,6 +34,10 @@ def owner_of_default_callback(spider: Spider) -> type:
 def rule_callback(spider: CrawlSpider) -> Callable[..., Any]:
     """The callback of every request that a rule makes."""
     return spider._callback
+
+
+def is_sitemap_callback(callback: object) -> bool:
+    return getattr(callback, "__func__", None) is SitemapSpider._parse_sitemap
 
 
 def rules(spider: CrawlSpider) -> Sequence[Rule]:

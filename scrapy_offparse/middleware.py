@@ -19,7 +19,7 @@ from scrapy_offparse._budget import HostQueues
 from scrapy_offparse._callbacks import find
 from scrapy_offparse._config import SETTINGS, is_enabled, unknown_settings
 from scrapy_offparse._offloader import Offloader
-from scrapy_offparse._placement import PROCESS, REACTOR, opted_out
+from scrapy_offparse._placement import REACTOR, opted_out
 
 HANDOFF = "scrapy_offparse._handoff.HandOff"
 
@@ -34,7 +34,9 @@ class OffloadMiddleware:
         self._crawler = crawler
         takes_callbacks = settings.getdict("SPIDER_MIDDLEWARES").get(HANDOFF) is not None
         self._offloader = Offloader(crawler, takes_callbacks=takes_callbacks)
-        self._hosts = None if settings.getint("CONCURRENT_REQUESTS") else HostQueues(crawler)
+        concurrency = settings.getint("CONCURRENT_REQUESTS")
+        self._hosts = None if concurrency else HostQueues(crawler)
+        self._in_order = concurrency == 1
         say = self._offloader.ledger.say
         for name in unknown_settings(settings):
             message = "%s is not a setting, and has no effect. The settings are %s."
@@ -61,6 +63,8 @@ class OffloadMiddleware:
 
     async def process_response(self, request: Request, response: Response) -> Response:
         offloader, spider = self._offloader, self._crawler.spider
+        if self._in_order:  # people choose one request at a time to get their output in order
+            await offloader.budget.idle()
         if reason := self._reason_to_skip(request, response):
             offloader.ledger.count(f"trees/skipped/{reason}")
             return response
@@ -69,9 +73,8 @@ class OffloadMiddleware:
         succeeded = 200 <= response.status < 300
         if offloader.takes_callbacks and (succeeded or request.errback is None):
             where = offloader.placement.decide(callback, request, size, offloader.pool).where
-            if where == PROCESS:
-                offloader.budget.expect(size)
             if where != REACTOR:
+                offloader.budget.expect(size)
                 return response  # the tree is built where the callback runs
         # Whether an error page's tree gets used says nothing about the others.
         key = callback.key if succeeded else (callback.key, "error")

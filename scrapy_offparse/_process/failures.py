@@ -90,8 +90,10 @@ def _frames(start: TracebackType | None) -> list[_Frame]:
 
 
 def _assemble(cls: type[BaseException], args: list[Any], attributes: dict[str, Any]) -> Any:
-    new = next(n for base in cls.__mro__ if inspect.isbuiltin(n := vars(base).get("__new__")))
-    error = new(cls, *args)
+    layout: Any = cls
+    while not inspect.isbuiltin(vars(layout).get("__new__")):
+        layout = layout.__base__
+    error = layout.__new__(cls, *args)
     BaseException.__init__(error, *args)
     for name, value in attributes.items():
         with suppress(AttributeError):  # read-only, and set from the args

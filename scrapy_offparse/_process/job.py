@@ -23,6 +23,7 @@ from scrapy_offparse._process.messages import Call, Done, Refused, Setup
 from scrapy_offparse._process.refusal import NeedsReactor, refusals, refuse
 from scrapy_offparse._process.watch import Watch, watch_request
 from scrapy_offparse._recording import Journal, Recording, drain, without_loop
+from scrapy_offparse.errors import OffparseError
 
 # Output is held until the job is accepted. A callback that yields more streams it on the reactor.
 MOST_OUTPUTS = 20_000
@@ -119,7 +120,9 @@ class Runner:
         ):
             refuse(f"changes response.{name}")
         if not recording.finished:
-            return Refused("yields more than a worker can hold at once", overflow=True)
+            return Refused("yields more than a worker can hold at once", excusable=True)
+        if isinstance(recording.error, SystemExit):
+            recording.error = _instead_of_exit(recording.error)
         if recording.error is not None:
             recording.error = failures.portable(recording.error, borrower)
         fingerprints = [*map(self._fingerprint, recording.outputs)] if call.fingerprint else []
@@ -173,9 +176,20 @@ def _check(watches: dict[str, Watch]) -> None:
             refuse(f"changes {name}")
 
 
+def _instead_of_exit(attempt: SystemExit) -> OffparseError:
+    # On the reactor it would tear through the event loop, past the feeds and the JOBDIR.
+    error = OffparseError(
+        f"The callback called sys.exit({attempt.code!r}). Raise CloseSpider to end a crawl."
+    )
+    error.__cause__ = attempt
+    return error
+
+
 def _mismatch(call: Call, response: Any) -> Refused | None:
     if call.encoding and response.encoding != call.encoding:
-        return Refused("gets a response whose headers changed after it was decoded", lasting=False)
-    if call.tree_digest and _trees.digest(response) != call.tree_digest:
-        return Refused("gets a tree that was edited on the reactor", lasting=False)
-    return None
+        reason = "gets a response whose headers changed after it was decoded"
+    elif call.tree_digest and _trees.digest(response) != call.tree_digest:
+        reason = "gets a tree that was edited on the reactor"
+    else:
+        return None
+    return Refused(reason, lasting=False, excusable=True)

@@ -128,6 +128,10 @@ class Loan:
         self._watch = Watch((), id)
         self._parcel: wire.Parcel | None = None
 
+    @property
+    def is_packed(self) -> bool:
+        return self._parcel is not None
+
     def current(self) -> tuple[wire.Parcel, int, dict[int, Any]]:
         """The parcel, the number of places in it, and the scalars that have changed since."""
         if self._parcel and self._extent == self._measure() and not self._watch.changed():

@@ -93,4 +93,5 @@ class Refused(NamedTuple):
     reason: str
     lasting: bool = True
     """False if the cause is this response, and not the callback."""
-    overflow: bool = False
+    excusable: bool = False
+    """Whether even work that is marked for the pool may run elsewhere, without an error."""

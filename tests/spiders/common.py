@@ -1,0 +1,75 @@
+import os
+import threading
+
+import scrapy
+
+from scrapy_offparse import OffloadSpider, in_worker
+
+
+def here():
+    return [os.getpid(), threading.current_thread().name]
+
+
+def title(response):
+    return response.css("title::text").get()
+
+
+def number(response):
+    return int(title(response).split()[1])
+
+
+def item(response, **fields):
+    return {"page": number(response), **fields, "at": here()}
+
+
+def is_prebuilt(response):
+    """Whether the tree came from the pool. Scrapy's own selector keeps the text that it parsed."""
+    return response.selector._text is None
+
+
+class Plain(scrapy.Spider):
+    """Its callback always runs on the reactor, so "at" says whether the tree was prebuilt."""
+
+    name = "plain"
+
+    def parse(self, response):
+        yield {"page": number(response), "at": is_prebuilt(response)}
+
+
+class Titles(OffloadSpider):
+    name = "titles"
+
+    def parse(self, response):
+        yield item(response)
+
+
+class MarkedTitles(OffloadSpider):
+    name = "marked"
+
+    @in_worker
+    def parse(self, response):
+        yield item(response)
+
+
+class Cases(OffloadSpider):
+    """Sends each of its start URLs to every method whose name starts with ``case_``."""
+
+    name = "cases"
+
+    @classmethod
+    def cases(cls):
+        return [name for name in dir(cls) if name.startswith("case_")]
+
+    def extras(self, case):
+        """More arguments for a case's requests."""
+        return {}
+
+    async def start(self):
+        for url in self.start_urls:
+            for case in self.cases():
+                extras = self.extras(case)
+                yield scrapy.Request(f"{url}&{case}", getattr(self, case), **extras)
+
+
+def case_item(response, **fields):
+    return item(response, case=response.url.rpartition("&")[2], **fields)

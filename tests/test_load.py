@@ -1,0 +1,63 @@
+"""Slow callbacks, and responses that arrive faster than the pool works."""
+
+import pytest
+
+from tests.crawling import POOLS, beside_stock, crawl
+from tests.spiders.faults import Burner, Resolver, Slow, Uneven
+
+
+def test_a_slow_callback_causes_no_false_timeout(site):
+    stock, ours = beside_stock(
+        Burner,
+        "process",
+        start_urls=site.pages(200, delay=0.3, kb=20),
+        DOWNLOAD_TIMEOUT=1,
+        RETRY_ENABLED=False,
+        CONCURRENT_REQUESTS=32,
+        CONCURRENT_REQUESTS_PER_DOMAIN=32,
+        OFFPARSE_MIN_SIZE=None,
+    )
+    assert len(stock.items) < 200
+    assert len(ours.items) == 200
+    assert ours.places() == {"process"}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_backlog_stays_within_the_budget_from_the_network_and_from_a_cache(site, tmp_path, pool):
+    options = {"start_urls": site.pages(24, kb=6000), "pause": 0.15}
+    options.update(HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=str(tmp_path))
+    for hits in (0, 24):
+        ours = crawl(Slow, pool, OFFPARSE_MAX_PENDING_BYTES=20_000_000, **options)
+        assert ours.stats["httpcache/hit"] >= hits
+        assert len(ours.items) == 24
+        assert ours.places() == {pool}
+        assert 12_000_000 < ours.stats["offparse/pending_bytes_max"] <= 20_000_000
+        # The budget's three and one more, two rounds of two downloads, and the start page.
+        assert ours.stats["most_waiting"] <= 9
+        spans = [item["span"] for item in ours.items]
+        overlapping = [
+            a for a in spans if any(b is not a and b[0] < a[1] and a[0] < b[1] for b in spans)
+        ]
+        assert len(overlapping) >= 18
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_body_above_the_budget_goes_alone_and_waiting_is_not_latency(site, pool):
+    ours = crawl(Slow, pool, start_urls=site.pages(3, kb=9), pause=1, OFFPARSE_MAX_PENDING_BYTES=99)
+    spans = sorted(item["span"] for item in ours.items)
+    assert len(spans) == 3
+    assert spans[0][1] <= spans[1][0] and spans[1][1] <= spans[2][0]
+    assert ours.stats["most_latency"] < spans[0][1] - spans[0][0]
+
+
+def test_a_full_pool_does_not_hold_up_dns(site):
+    ours = crawl(Resolver, "thread", start_urls=site.pages(2))
+    assert [item["resolved"] for item in ours.items] == [True, True]
+    assert ours.places() == {"thread"}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_one_request_at_a_time_keeps_the_order_of_items(site, pool):
+    stock, ours = beside_stock(Uneven, pool, start_urls=site.pages(8), CONCURRENT_REQUESTS=1)
+    assert [item["page"] for item in ours.items] == [item["page"] for item in stock.items]
+    assert ours.places() == {pool}

@@ -1,0 +1,84 @@
+"""Whatever a callback gives in the pool arrives as it would under stock Scrapy."""
+
+import pytest
+
+from tests.crawling import POOLS, REACTORS, beside_stock, like_stock, without_place
+from tests.spiders.outputs import FailsAtCall, Flood, MarkedFlood, Ordered, Returns, Sharing
+
+TRACED = {"SPIDER_MIDDLEWARES": {"tests.spiders.outputs.Tracer": 950}}
+
+
+@pytest.fixture(scope="module")
+def returns(site):
+    return beside_stock(Returns, "process", start_urls=site.pages(4), CONCURRENT_REQUESTS=2)
+
+
+@pytest.mark.parametrize("part", ["items", "requests", "errors", "logs", "stats", "stdout"])
+def test_everything_comes_back(returns, part):
+    stock, ours = returns
+    assert stock.output()[part]
+    assert ours.output()[part] == stock.output()[part]
+
+
+@pytest.mark.parametrize("case", [*Returns.cases(), "arrive", "alias"])
+def test_it_came_from_a_worker(returns, case):
+    _, ours = returns
+    assert not ours.said(f"Returns.{case} ")
+    assert "process" in ours.places(item for item in ours.items if item["case"] == case)
+
+
+def test_a_warning_shows_once_and_stderr_as_often_as_written(returns):
+    for result in returns:
+        assert result.stderr.count("UserWarning: an old way") == 1
+        assert result.stderr.count("complaint ") == 4
+
+
+def test_a_traceback_shows_the_users_lines(returns):
+    _, ours = returns
+    error = next(error for error in ours.errors if "after_output" in error["url"])
+    assert error["lines"][-1] == "return text.strip()"
+    assert "return text.strip()" in ours.stderr
+
+
+def test_an_object_that_requests_share_stays_one_object(site):
+    ours = like_stock(Sharing, "process", start_urls=site.pages(5), CONCURRENT_REQUESTS=1)
+    assert sum("complete" in item for item in ours.items) == 5
+    assert ours.report["parse"]["process"] and ours.report["relay"]["process"]
+
+
+@pytest.mark.parametrize("reactor", REACTORS)
+@pytest.mark.parametrize("pool", POOLS)
+def test_order_a_reused_dict_and_close_spider(site, pool, reactor):
+    options = {"start_urls": site.pages(1), **TRACED, **REACTORS[reactor]}
+    stock, ours = beside_stock(Ordered, pool, **options)
+    assert ours.output() == stock.output()
+    assert without_place(ours.items) == without_place(stock.items)
+    assert len(ours.items) == 50
+    assert ours.stats["finish_reason"] == "enough"
+    assert ours.places() == {pool}
+    if pool == "process":
+        lines = [[log[2] for log in r.logs if log[0] in ("shop", "ordered")] for r in (stock, ours)]
+        assert lines[1] == lines[0]
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_an_error_of_the_call_itself_comes_before_any_output_middleware(site, pool):
+    ours = like_stock(FailsAtCall, pool, start_urls=site.pages(2), **TRACED)
+    assert [error["types"][0] for error in ours.errors] == ["ValueError"] * 2
+    assert ours.stats[f"offparse/callbacks/{pool}"] == 2
+
+
+@pytest.mark.parametrize(
+    ("spider", "pool", "place"),
+    [(Flood, "process", "reactor"), (MarkedFlood, "process", "reactor")],
+)
+def test_a_flood_of_output_streams_on_the_reactor(site, spider, pool, place):
+    ours = like_stock(spider, pool, start_urls=site.pages(1))
+    assert ours.places() == {place}
+    assert len(ours.said("yields more than a worker can hold")) == 1
+
+
+def test_a_flood_of_output_leaves_a_thread_in_batches(site):
+    ours = like_stock(MarkedFlood, "thread", start_urls=site.pages(1))
+    assert ours.places() == {"thread"}
+    assert int(ours.said("Moved")[0].split()[-2]) > 40
