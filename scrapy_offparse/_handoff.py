@@ -43,9 +43,11 @@ class HandOff:
             inspect.isclass(c) and issubclass(c, DepthMiddleware) for c in others
         )
         self._needs_sync_output = any(map(_is_sync_only, others))
-        # Another middleware might still edit a request that a worker has fingerprinted.
-        self._fingerprint = type(crawler.request_fingerprinter) is RequestFingerprinter and all(
-            cls.__module__.startswith(("scrapy.", "scrapy_offparse.")) for cls in others
+        self._has_unknown_output_hook = any(map(_is_unknown_output_hook, others))
+        # Such a hook might still edit a request that a worker has fingerprinted.
+        self._fingerprint = (
+            type(crawler.request_fingerprinter) is RequestFingerprinter
+            and not self._has_unknown_output_hook
         )
         self._checked: set[Hashable] = set()
         self._runs: Runs | None = None
@@ -81,8 +83,11 @@ class HandOff:
         response.request = request
         late_depth = self._sets_depth and "depth" not in request.meta
         run = partial(runs.run, callback, verdict, response, late_depth)
-        # A generator's body runs after the spider middlewares have begun to iterate, and a plain
-        # function's before. Each must see what they have, or haven't yet, written.
+        # A generator's body runs once the spider middlewares iterate, and must see what they have
+        # written by then. Scrapy's own write only the depth, which a run can imitate. That is
+        # worth it: from the first iteration, Scrapy keeps CONCURRENT_ITEMS tasks waiting.
+        if not self._has_unknown_output_hook:
+            return run()
         is_lazy = callback.is_generator or callback.key in runs.lazy
         if callback.crawls or callback.rule or (is_lazy and not self._needs_sync_output):
             return _lazily(run)
@@ -114,6 +119,12 @@ class _Detour:
 def _spider_middlewares(settings: BaseSettings) -> list[Any]:
     priorities = settings.getwithbase("SPIDER_MIDDLEWARES")
     return [load_object(path) for path in build_component_list(priorities)]
+
+
+def _is_unknown_output_hook(middleware: object) -> bool:
+    is_known = middleware.__module__.startswith(("scrapy.", "scrapy_offparse."))
+    has_hook = hasattr(middleware, "process_spider_output") or not inspect.isclass(middleware)
+    return has_hook and not is_known
 
 
 def _is_sync_only(middleware: object) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ from scrapy_offparse.errors import TransferError
 
 _T = TypeVar("_T")
 
+_SPENT_TREES = 16
+
 
 class Offloader:
     def __init__(self, crawler: Crawler, *, takes_callbacks: bool) -> None:
@@ -39,7 +42,8 @@ class Offloader:
         self._crawler = crawler
         self._stats = crawler.stats
         self._threads = Threads(self.config.threads, self.ledger)
-        self._usage: defaultdict[Hashable, _trees.Usage] = defaultdict(_trees.Usage)
+        self._spent: deque[Any] = deque(maxlen=_SPENT_TREES)
+        self._usage: dict[Hashable, _trees.Usage] = defaultdict(partial(_trees.Usage, self._spent))
         self._loans: dict[Hashable, Loan] = {}
         self._closed = False
         if takes_callbacks:
@@ -79,6 +83,7 @@ class Offloader:
         if self.client:
             self.client.stop()
         self._threads.stop()
+        self._spent.clear()
         message = "Moved %.2f s of CPU time off the reactor, in %d jobs."
         self.ledger.say(logging.INFO, message, self.ledger.worker_seconds, self.ledger.jobs)
 
@@ -181,6 +186,9 @@ def transfer_error(name: str, reason: str, advice: str) -> TransferError:
 
 
 def _build(response: TextResponse, request: Request | None, usage: _trees.Usage) -> bool:
+    with suppress(IndexError):
+        while True:  # one at a time, so that the reactor can have the GIL in between
+            usage.spent.pop()
     root = _trees.parse(response)
     # Someone on the reactor may have asked for the selector meanwhile.
     if root is not None and _scrapy.cached_selector(response) is None:

@@ -66,7 +66,8 @@ class Runs:
         moves_links = self.moves_links(callback, verdict, response)
         call = self._without_links if moves_links else self._whole
         if verdict.where == THREAD:
-            output = await self._in_thread(callback, partial(call, callback, response), response)
+            start = partial(call, callback, response)
+            output = await self._in_thread(callback, start, response, late_depth)
         else:
             self._ledger.kept(callback.name, verdict.kind, verdict.reason)
             output = await ensure_awaitable(iterate_spider_output(call(callback, response)))
@@ -87,7 +88,7 @@ class Runs:
             yield request
 
     async def _in_thread(
-        self, callback: Callback, call: Callable[[], Any], response: Response
+        self, callback: Callback, call: Callable[[], Any], response: Response, late_depth: bool
     ) -> Output:
         offloader, size = self._offloader, len(response.body)
         self._ledger.ran(callback.name, THREAD)
@@ -99,7 +100,13 @@ class Runs:
             if isinstance(result, AsyncIterator):
                 result = without_loop(result, partial(_cannot_wait, callback))
             results = iter(arg_to_iter(result))
-            return built, results, _batch(results)
+            if not late_depth or "depth" in response.meta:
+                return built, results, _batch(results)
+            response.meta["depth"] = 0
+            recording = _batch(results)
+            if response.meta.get("depth") == 0:
+                del response.meta["depth"]  # DepthMiddleware counts the page as it sets this
+            return built, results, recording
 
         built, results, recording = await offloader.in_thread(size, start)
         if build:

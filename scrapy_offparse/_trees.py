@@ -17,6 +17,7 @@ from scrapy_offparse import _scrapy
 
 _EDGE = 256
 _UNUSED_IN_A_ROW = 8
+_LARGEST_LEFT_TO_THE_POOL = 1 << 20  # the next parse may be long in coming
 
 
 def is_markup(response: Response) -> TypeGuard[TextResponse]:
@@ -63,7 +64,13 @@ def _as_parsel_encodes(response: TextResponse, text: str) -> bytes | None:
 class Usage:
     """Learns whether a callback uses the trees that are built for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, spent: deque[Any]) -> None:
+        self.spent = spent
+        """Trees that are done with, for the next parse to free.
+
+        Freeing touches every node, and so does reusing the memory. Both cost far less on the core
+        that built the tree than back and forth with the reactor's.
+        """
         self.unused_in_a_row = 0
         self._skipped: deque[weakref.ref[Response]] = deque(maxlen=32)
 
@@ -84,7 +91,7 @@ class _Prebuilt(Selector):
     Scrapy's own makes a cycle with the response, so each tree waits for the cycle collector.
     """
 
-    __slots__ = ("_owner", "_remains", "_root", "_usage", "used")
+    __slots__ = ("_is_small", "_owner", "_remains", "_root", "_usage", "used")
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -118,7 +125,10 @@ class _Prebuilt(Selector):
     def __del__(self) -> None:
         if not self.used:
             self._usage.unused_in_a_row += 1
+        if self._is_small:
+            self._usage.spent.append(self._root)
 
+    _is_small: bool
     _usage: Usage
     used: bool
 
@@ -130,6 +140,7 @@ def attach(response: TextResponse, request: Request | None, root: Any, usage: Us
     """Make ``root`` the tree behind ``response.selector``."""
     selector = object.__new__(_Prebuilt)
     selector._usage, selector.used = usage, False
+    selector._is_small = len(response.body) <= _LARGEST_LEFT_TO_THE_POOL
     Selector.__init__(selector, root=root, type=_kind(response))
     fields = _scrapy.response_fields(response)
     fields["request"] = response.request or request

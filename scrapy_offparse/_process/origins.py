@@ -27,13 +27,13 @@ def _library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    return tuple({os.path.join(f, "") for f in [*folders, *map(os.path.realpath, folders)]})
 
 
 def is_user_file(path: str) -> bool:
-    return path.endswith((".py", ".pyc")) and not os.path.realpath(path).startswith(
-        _library_folders()
-    )
+    if not path.endswith((".py", ".pyc")) or path.startswith(_library_folders()):
+        return False
+    return not os.path.realpath(path).startswith(_library_folders())
 
 
 @cache

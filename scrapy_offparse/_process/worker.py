@@ -27,6 +27,7 @@ from scrapy_offparse._process.messages import Setup
 _JOBS_PER_THREAD = 100
 _BYTES_PER_THREAD = 16 << 20
 _STACK_BYTES = 16 << 20  # no less than a main thread has; macOS gives others 512 KB
+_NICENESS = 5  # with every core busy, the reactor must not be the one that waits
 _PR_SET_PDEATHSIG = 1
 
 
@@ -40,6 +41,8 @@ def main(incoming: int, outgoing: int, parent: int) -> None:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(0)
+    with suppress(OSError, AttributeError):
+        os.nice(_NICENESS)
     with suppress(OSError, RuntimeError):
         faulthandler.enable()
     with open(incoming, "rb") as reader, open(outgoing, "wb") as writer:

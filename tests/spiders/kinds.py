@@ -220,3 +220,16 @@ class Certificates(Cases):
     def case_reads(self, response):
         reply = response
         yield case_item(response, issuer=str(reply.certificate.getIssuer().commonName))
+
+
+class Downloads(OffloadSpider):
+    name = "downloads"
+
+    async def start(self):
+        for url in self.start_urls:
+            yield scrapy.Request(url)
+
+    @in_worker
+    def parse(self, response):
+        yield item(response, file_urls=[f"{response.url}&file"])
+        yield from response.follow_all(css="nav a")

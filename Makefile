@@ -1,0 +1,42 @@
+# Each target makes what it needs, starting with a virtual environment in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# Scrapy's cookie middleware would download the public suffix list.
+export TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS :=
+
+.PHONY: demo test test-neighbours test-all lint bench soak
+
+demo: $(VENV)/.has-test
+	cd example_project && $(BIN)/scrapy crawl catalog -O $(abspath $(VENV))/products.jsonl
+	@echo; head -n 3 $(VENV)/products.jsonl | cut -c 1-160
+	@echo "... $$(wc -l < $(VENV)/products.jsonl) products in $(VENV)/products.jsonl"
+
+test: $(VENV)/.has-test
+	$(PYTEST) $(ARGS)
+
+# Needs redis-server and chromium on the PATH, and fails without them.
+test-neighbours: $(VENV)/.has-test $(VENV)/.has-neighbours
+	$(PYTEST) tests/neighbours $(ARGS)
+
+test-all: test test-neighbours
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: setup.cfg | $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install -q -e ".[$*]" $(PINS)
+	touch $@

@@ -1,0 +1,61 @@
+"""Libraries that run inside a crawl."""
+
+import pytest
+
+from tests.crawling import POOLS, beside_stock, like_stock
+from tests.neighbours.conftest import program
+from tests.neighbours.spiders import Articles, Browser, MarkedArticles, MarkedPoet, Poet
+from tests.spiders.common import MarkedTitles
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_uvloop(site, pool):
+    ours = like_stock(
+        MarkedTitles, pool, start_urls=site.pages(9), ASYNCIO_EVENT_LOOP="uvloop.Loop"
+    )
+    assert any("uvloop" in log[2] for log in ours.logs)
+    assert ours.places() == {pool}
+
+
+@pytest.mark.parametrize(("spider", "pool"), [(MarkedArticles, "thread"), (Articles, "process")])
+def test_extruct_and_trafilatura(site, spider, pool):
+    data = '<script type="application/ld+json">{"@type": "Article"}</script>'
+    text = "<p>A sentence that is long enough to count as the text of an article.</p>" * 9
+    bodies = (f"<html><title>Page {n}</title>{data}<article>{text}</article>" for n in range(6))
+    stock, ours = beside_stock(spider, pool, start_urls=[site.serve(b.encode()) for b in bodies])
+    assert ours.output()["items"] == stock.output()["items"]
+    assert all(item["text"] and item["data"]["json-ld"] for item in ours.items)
+    assert ours.places() == {pool}
+
+
+@pytest.mark.parametrize(
+    ("spider", "pool"), [(MarkedPoet, "thread"), (MarkedPoet, "process"), (Poet, "process")]
+)
+def test_scrapy_poet_page_objects(site, spider, pool):
+    addons = {"ADDONS": {"scrapy_poet.Addon": 300}, "CONCURRENT_REQUESTS": 1}
+    ours = like_stock(spider, pool, start_urls=site.pages(6), **addons)
+    assert len(ours.items) == 6
+    assert ours.places(ours.items[1:]) == {pool}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_scrapy_playwright(site, pool):
+    script = "<script>document.body.append(document.createElement('p'), '');"
+    script += "document.querySelector('p').textContent = 'rendered'</script>"
+    urls = [site.serve(f"<title>Page {n}</title><body>{script}".encode()) for n in range(2)]
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet += ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    stock, ours = beside_stock(
+        Browser,
+        pool,
+        start_urls=urls,
+        DOWNLOAD_HANDLERS={"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
+        PLAYWRIGHT_LAUNCH_OPTIONS={"executable_path": program("chromium"), "args": quiet},
+    )
+    assert ours.output()["items"] == stock.output()["items"]
+    rendered = [item for item in ours.items if item["case"] == "rendered"]
+    assert [item["text"] for item in rendered] == ["rendered"] * 2
+    assert ours.places(rendered) == {pool}
+    with_page = [item["at"] for item in ours.items if item["case"] != "rendered"]
+    assert with_page == [[ours.pid, "MainThread", True]] * 4
+    assert len(ours.said("meta['playwright_page']")) == (pool == "process")

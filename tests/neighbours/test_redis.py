@@ -1,0 +1,79 @@
+"""Two crawlers, each with a pool, share one queue and duplicate filter."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+import redis
+
+from tests.crawling import python, unordered, wait_until
+from tests.neighbours.conftest import program
+
+
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def server(port, tmp_path):
+    command = [program("redis-server"), "--port", port, "--bind", "127.0.0.1", "--save", ""]
+    client = redis.Redis("127.0.0.1", port)
+
+    def answers():
+        with suppress(redis.ConnectionError):
+            return client.ping()
+
+    with running(command, cwd=tmp_path, stdout=subprocess.DEVNULL):
+        wait_until(answers)
+        yield client
+
+
+def items(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("pool", "stop_one"), [("process", False), ("process", True), ("thread", True)]
+)
+def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
+    stock = ["-m", "scrapy", "crawl", "catalog", "-O", "stock.jl", "-s", "OFFPARSE_ENABLED=0"]
+    assert python(*stock, cwd=example).returncode == 0
+
+    with ExitStack() as stack:
+
+        def start(name):
+            command = [sys.executable, "-m", "scrapy", "crawl", "shared", "-O", f"{name}.jl"]
+            command += ["-s", f"REDIS_URL=redis://127.0.0.1:{port}", "-s", f"OFFPARSE_POOL={pool}"]
+            # Slow enough that the other crawler finds work left.
+            command += ["-s", "DOWNLOAD_DELAY=0.05", "-L", "DEBUG", "--logfile", f"{name}.log"]
+            (example / f"{name}.log").touch()
+            return stack.enter_context(running(command, cwd=example))
+
+        def log(name):
+            return (example / f"{name}.log").read_text()
+
+        first = start("first")
+        wait_until(lambda: server.zcard("shared:requests"))
+        assert not any(b"offparse" in entry for entry in server.zrange("shared:requests", 0, -1))
+        second = start("second")
+        if stop_one:
+            wait_until(lambda: all("Scraped from" in log(name) for name in ("first", "second")))
+            first.send_signal(signal.SIGTERM)
+        assert (first.wait(90), second.wait(90)) == (0, 0)
+
+    shares = [items(example / f"{name}.jl") for name in ("first", "second")]
+    assert all(shares)
+    assert unordered(shares[0] + shares[1]) == unordered(items(example / "stock.jl"))
+    assert ("'finish_reason': 'shutdown'" in log("first")) == stop_one
+    stat = "callbacks/process" if pool == "process" else "trees/built"
+    for name, share in zip(("first", "second"), shares, strict=True):
+        assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) - 16

@@ -1,0 +1,213 @@
+"""However a crawl is started, its workers get the user's code, and its top level runs once."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.crawling import OFFLINE, as_options, python, settings_for
+
+SPIDER = """
+import dataclasses, enum, os, re
+import xml.sax.saxutils
+
+import scrapy
+from scrapy.linkextractors import LinkExtractor
+from scrapy.loader import ItemLoader
+from scrapy.spiders import CrawlSpider, Rule
+
+from scrapy_offparse import OffloadSpider, in_worker
+
+print("top level")
+RESULTS, DIGITS = [], re.compile(r"\\d+")
+
+
+class Size(enum.Enum):
+    SMALL = 1
+
+
+class Page(scrapy.Item):
+    number, pid, extra = scrapy.Field(), scrapy.Field(), scrapy.Field()
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Extra:
+    size: Size
+    text: str
+
+
+class Refusal(Exception):
+    pass
+
+
+def number(response):
+    return int(DIGITS.search(response.css("h1::text").get()).group())
+
+
+class Base(OffloadSpider, CrawlSpider):
+    def extra(self, response):
+        return Extra(Size.SMALL, xml.sax.saxutils.escape("<"))
+
+
+class Script(Base):
+    name = "script"
+    start_urls = [os.environ["START"]]
+    rules = [Rule(LinkExtractor(), "page", follow=True, process_links=lambda links: links[:2])]
+
+    def extra(self, response):
+        return repr(super().extra(response))
+
+    def page(self, response):
+        yield Page(number=number(response), pid=os.getpid(), extra=self.extra(response))
+        if number(response) == 1:
+            yield response.follow(response.url + "&again", self.collect)
+        if number(response) == 2:
+            raise Refusal("no")
+
+    def collect(self, response):
+        RESULTS.append(number(response))
+
+    def closed(self, reason):
+        print("closed", RESULTS, self.crawler.stats.get_value("spider_exceptions/Refusal"))
+        print(os.getpid(), file=open("pid", "w"))
+"""
+LAUNCH = """
+import json
+from scrapy.crawler import CrawlerProcess
+process = CrawlerProcess(json.loads(os.environ["SETTINGS"]))
+process.crawl(Script)
+process.start()
+"""
+TOOLS = '''
+import os
+import scrapy
+from scrapy.shell import inspect_response
+from scrapy_offparse import OffloadSpider, in_worker
+
+class Tools(OffloadSpider):
+    name = "tools"
+    start_urls = [os.environ["START"]]
+
+    def parse(self, response):
+        secret = 6 * 7
+        if self.action == "inspect":
+            inspect_response(response, self)
+        else:
+            raise ValueError
+
+    @in_worker
+    def heading(self, response):
+        """
+        @url {url}
+        @returns items 1 1
+        @scrapes heading
+        """
+        yield {{"heading": response.css("h1::text").get()}}
+'''
+
+
+@pytest.fixture
+def start(site, monkeypatch):
+    (url,) = site.pages(1, of=12)
+    monkeypatch.setenv("START", url)
+    return url
+
+
+def launch(folder, how, pool, monkeypatch, source=SPIDER):
+    settings = settings_for(pool, FEEDS={"items.jl": {"format": "jl", "overwrite": True}})
+    monkeypatch.setenv("SETTINGS", json.dumps(settings))
+    (folder / "code").mkdir(exist_ok=True)
+    (folder / "code" / "spider.py").write_text(source + LAUNCH * (how != "runspider"))
+    arguments = {
+        "script": ["code/spider.py"],
+        "no source": ["-c", source + LAUNCH],
+        "imported": ["-c", "import sys; sys.path.append('code'); import spider"],
+        "runspider": ["-m", "scrapy", "runspider", "code/spider.py", *as_options(settings)],
+    }
+    if how == "no source":  # Scrapy reads a generator's source to look for a return value
+        monkeypatch.setenv(
+            "SETTINGS", json.dumps({**settings, "WARN_ON_GENERATOR_RETURN_VALUE": False})
+        )
+    done = python(*arguments[how], cwd=folder)
+    assert done.returncode == 0, done.stderr
+    items = [json.loads(line) for line in (folder / "items.jl").read_text().splitlines()]
+    main = int((folder / "pid").read_text())
+    moved = sum(item.pop("pid") != main for item in items)
+    return sorted(items, key=lambda item: item["number"]), moved, done
+
+
+@pytest.mark.parametrize("how", ["script", "no source", "imported", "runspider"])
+def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch, how):
+    expected, _, stock = launch(tmp_path, how, "stock", monkeypatch)
+    items, moved, ours = launch(tmp_path, how, "process", monkeypatch)
+    assert items == expected
+    assert ours.stdout == stock.stdout == "top level\nclosed [1] 1\n"
+    assert moved >= len(items) - 2 > 0, ours.stderr
+
+
+def test_a_file_that_the_top_level_opens_is_not_opened_again(tmp_path, start, monkeypatch):
+    source = SPIDER + "\nprint(os.getpid(), file=open('journal', 'a'))\n"
+    items, moved, ours = launch(tmp_path, "runspider", "process", monkeypatch, source)
+    assert (tmp_path / "journal").read_text() == (tmp_path / "pid").read_text()
+    assert items and not moved
+    assert "which opens journal for writing when it is imported" in ours.stderr
+
+
+def test_a_worker_never_runs_code_that_was_edited_after_the_start(tmp_path, start, monkeypatch):
+    edit = """
+    @classmethod
+    def from_crawler(cls, crawler):
+        spider = super().from_crawler(crawler)
+        crawler.signals.connect(spider.edit, scrapy.signals.engine_started)
+        return spider
+
+    def edit(self):
+        with open(__file__, "a") as file:
+            file.write("Extra.__repr__ = lambda self: 'edited'")
+    """
+    items, _, ours = launch(tmp_path, "runspider", "process", monkeypatch, SPIDER + edit)
+    assert items and all(item["extra"].startswith("Extra(") for item in items)
+    assert "whose file has changed since the crawl began" in ours.stderr
+
+
+@pytest.fixture
+def project(tmp_path, start):
+    settings = {**settings_for("process"), **OFFLINE, "SPIDER_MODULES": ["tools"]}
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = config\n")
+    (tmp_path / "config.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
+    (tmp_path / "tools.py").write_text(TOOLS.format(url=start))
+
+    def scrapy(*arguments, typed=""):
+        done = python("-m", "scrapy", *arguments, cwd=tmp_path, input=typed)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    yield scrapy
+    shutil.rmtree(tmp_path)
+
+
+def test_scrapy_shell(project, start):
+    done = project("shell", "--spider=tools", start, "-c", "response.css('h1::text').get()")
+    assert done.stdout.strip() == "Page 0"
+
+
+def test_scrapy_parse(project, start):
+    done = project("parse", "--spider=tools", "-c", "heading", "--nocolour", start)
+    assert "[{'heading': 'Page 0'}]" in done.stdout
+
+
+def test_scrapy_check(project):
+    assert "Ran 2 contracts" in project("check").stderr
+
+
+def test_inspect_response(project, monkeypatch):
+    monkeypatch.setenv("SCRAPY_PYTHON_SHELL", "python")
+    done = project("crawl", "tools", "-a", "action=inspect", typed="print(response.css('h1'))\n")
+    assert "<h1>Page 0</h1>" in done.stdout
+    assert "Tools.parse opens a shell, so it runs on the reactor" in done.stderr
+
+
+def test_pdb_gets_the_callbacks_own_frame(project):
+    typed = "p secret + 1000\nc\n" * 9
+    done = project("crawl", "tools", "-a", "action=fail", "--pdb", typed=typed)
+    assert "1042" in done.stdout
