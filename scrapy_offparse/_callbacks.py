@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
+from types import MethodType
 from typing import Any, TypeVar
 
 from scrapy import Request, Spider
@@ -89,6 +90,9 @@ def describe(spider: Spider, function: Callable[..., Any]) -> Callback:
     bare = _bare(function)
     name = getattr(bare, "__name__", type(bare).__name__)
     key: Any = (name, getattr(bare, "__code__", type(bare)))
+    method = function.func if isinstance(function, partial) else function
+    if isinstance(method, MethodType) and method.__self__ is spider:
+        key = method.__func__  # methods under one decorator may share a name and code
     return Callback(function, function, f"{type(spider).__name__}.{name}", key)
 
 

@@ -14,7 +14,7 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 
-from scrapy_offparse import _scrapy, _trees
+from scrapy_offparse import _interpreter, _scrapy, _trees
 from scrapy_offparse._budget import Budget
 from scrapy_offparse._callbacks import describe
 from scrapy_offparse._config import Config
@@ -45,12 +45,14 @@ class Offloader:
         self._spent: deque[Any] = deque(maxlen=_SPENT_TREES)
         self._usage: dict[Hashable, _trees.Usage] = defaultdict(partial(_trees.Usage, self._spent))
         self._loans: dict[Hashable, Loan] = {}
-        self._closed = False
+        self._started = self._closed = False
         if takes_callbacks:
             guarded: Any = ThreadSafeStats(self._stats, self._threads.loop)
             crawler.stats = guarded
         crawler.signals.connect(self._open, signals.spider_opened)
-        crawler.signals.connect(self._close, signals.spider_closed)
+        crawler.signals.connect(self._sum_up, signals.spider_closed)
+        crawler.signals.connect(self._note_start, signals.engine_started)
+        crawler.signals.connect(self._close, signals.engine_stopped)
 
     @property
     def pool(self) -> str:
@@ -62,6 +64,7 @@ class Offloader:
 
     def _open(self, spider: Spider) -> None:
         config = self.config
+        _interpreter.tune(self)
         if config.pool == PROCESS and not self.takes_callbacks:
             self.ledger.say(
                 logging.WARNING,
@@ -78,14 +81,25 @@ class Offloader:
             what, least = f"Parsing in {config.threads} threads", config.min_tree_size
         self.ledger.say(logging.INFO, "%s, for pages of %d bytes or more.", what, least)
 
+    def _note_start(self) -> None:
+        self._started = True
+
+    def _sum_up(self) -> None:
+        message = "Moved %.2f s of CPU time off the reactor, in %d jobs."
+        self.ledger.say(logging.INFO, message, self.ledger.worker_seconds, self.ledger.jobs)
+        # Otherwise the pools stay for the engine's stop, since closed() may still offload.
+        if not self._started:
+            self._close()
+
     def _close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         if self.client:
             self.client.stop()
         self._threads.stop()
         self._spent.clear()
-        message = "Moved %.2f s of CPU time off the reactor, in %d jobs."
-        self.ledger.say(logging.INFO, message, self.ledger.worker_seconds, self.ledger.jobs)
+        _interpreter.restore(self)
 
     async def in_thread(self, size: int, function: Callable[..., _T], *args: Any) -> _T:
         async with self.budget.room_for(size):
@@ -132,8 +146,8 @@ class Offloader:
     def forget_loan(self, key: Hashable) -> None:
         self._loans.pop(key, None)
 
-    async def in_process(self, work: Work) -> tuple[Done | Refused | None, float]:
-        """The outcome, None if no worker ran it, and the CPU time that it cost the reactor."""
+    async def in_process(self, work: Work) -> tuple[Done | Refused | None, Trip | None]:
+        """The outcome, None if no worker ran it, and the trip if one was made."""
         assert self.client
         response: Any = work.response
         size = len(response.body) if response else 0
@@ -141,11 +155,11 @@ class Offloader:
             work.tree_digest = await self.in_thread(size, _trees.digest, response)
         trip = self.client.pack(work)
         if not isinstance(trip, Trip):
-            return trip, 0.0
+            return trip, None
         async with self.budget.room_for(size):
             if self._closed or work.loan.recalled:
-                return None, 0.0
-            return await self.client.send(trip), trip.seconds
+                return None, None
+            return await self.client.send(trip), trip
 
     async def call(
         self, spider: Spider, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]

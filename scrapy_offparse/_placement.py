@@ -40,8 +40,9 @@ class _Costs:
     samples: int = 0
     weight: float = 0.0
     size: float = 0.0
-    work: float = 0.0
-    trip: float = 0.0
+    saved: float = 0.0
+    """The callback's CPU time less that of unpacking its output. Both grow with the page."""
+    packing: float = 0.0
     probed_at: float = 0.0
 
 
@@ -103,14 +104,14 @@ class Placement:
     def sent(self, callback: Callback) -> None:
         self._costs[callback.key].probed_at = time.monotonic()
 
-    def measured(self, callback: Callback, size: int, work: float, trip: float) -> None:
+    def measured(self, callback: Callback, size: int, saved: float, packing: float) -> None:
         costs = self._costs[callback.key]
         costs.samples += 1
         if costs.samples > 1:  # the first trip also reads the callback's code
             costs.weight = costs.weight * _MEMORY + 1
             costs.size = costs.size * _MEMORY + size
-            costs.work = costs.work * _MEMORY + work
-            costs.trip = costs.trip * _MEMORY + trip
+            costs.saved = costs.saved * _MEMORY + saved
+            costs.packing = costs.packing * _MEMORY + packing
 
     def _is_cheap(self, costs: _Costs, size: int) -> bool:
         now = time.monotonic()
@@ -122,8 +123,8 @@ class Placement:
             return False
         if now - costs.probed_at > _PROBE_SECONDS:
             return False
-        work = costs.work / max(costs.size, 1) * size
-        return work < costs.trip / costs.weight + _TRIP_SECONDS
+        saved = costs.saved / max(costs.size, 1) * size
+        return saved < costs.packing / costs.weight + _TRIP_SECONDS
 
 
 def _is_scrapys_wrapper(callback: Callback) -> bool:

@@ -24,6 +24,9 @@ class Recording:
     failed_at_call: bool = False
     """Whether the error came from the call itself, not from iterating over its result."""
     finished: bool = True
+    rows: dict[int, Any] = field(default_factory=dict)
+    """Outputs that are still to be made, by passing their row to ``build``."""
+    build: Callable[[Any], Any] | None = None
 
     def add_effect(self, function: Callable[..., object], *args: Any) -> None:
         self.effects[len(self.outputs)].append((function, args))
@@ -41,6 +44,8 @@ class Recording:
             for function, args in self.effects.pop(index, ()):
                 function(*args)
             if outputs:
+                if self.build and index in self.rows:
+                    outputs[-1] = self.build(self.rows.pop(index))
                 yield outputs.pop()
         if self.error is not None:
             raise self._take_error()
@@ -100,6 +105,7 @@ class Journal:
         self._shared_memory = shared_memory
         self._histories: dict[int, _History] = {}
         self.weight = 0
+        self.rewinds = False
 
     def note(self, output: Any, index: int) -> None:
         pending, visited = [output], set()
@@ -139,7 +145,7 @@ class Journal:
             if not _same(states[-1][1], final) and (len(states) > 1 or not self._shared_memory):
                 states.append((len(recording.outputs), final))
             if len(states) > 1:
-                previous = final
+                previous, self.rewinds = final, True
                 for index, state in states:
                     dropped = [k for k in previous if k not in state] if type(state) is dict else []
                     recording.effects[index].append((_restore, (history.container, state, dropped)))

@@ -134,6 +134,9 @@ class Runs:
             if not loan.is_packed and (objection := _objection(loan)):
                 return self._pin(callback, Refused(objection))
             if _is_in_doubt(loan, response.request):
+                await offloader.build_tree(callback.key, response.request, response)
+                if callback.key in self._cleared:  # by another response, meanwhile
+                    return await self._in_process(callback, response, late_depth)
                 return await self._on_probation(callback, loan, response)
         work = Work(callback.name, loan, callback.entry, response, vouched=vouched)
         work.late_depth, work.fingerprint = late_depth, self._fingerprint
@@ -145,7 +148,9 @@ class Runs:
             raise
         if isinstance(outcome, Done):
             self._ledger.ran(callback.name, PROCESS)
-            self._placement.measured(callback, len(response.body), outcome.seconds, trip)
+            assert trip
+            saved = outcome.seconds - trip.unpacking
+            self._placement.measured(callback, len(response.body), saved, trip.packing)
             if outcome.lazy:
                 self.lazy.add(callback.key)
             return outcome.recording.play()

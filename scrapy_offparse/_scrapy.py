@@ -17,6 +17,7 @@ from scrapy.utils import request as request_utils
 
 _CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
 _JSON_CACHE = "_cached_decoded_json"
+_REQUEST_ATTRIBUTES = len(getattr(Request("data:,"), "__dict__", ()))
 _EMPTY_CACHES = {
     name: getattr(TextResponse(""), name)
     for name in ("_cached_benc", "_cached_ubody", "_cached_selector", _JSON_CACHE)
@@ -92,9 +93,7 @@ def response_fields(response: Response) -> dict[str, Any]:
     """A response's attributes, a subclass's included, without the body and what derives from it."""
     # Reading these creates them, which must not look like a change later.
     _ = response.headers, response.flags
-    cls: type = type(response)
-    fields = {n: getattr(response, n) for n in _slots(cls) if hasattr(response, n)}
-    fields.update(getattr(response, "__dict__", ()))
+    fields = _fields(response)
     del fields["_body"]
     for name, empty in _EMPTY_CACHES.items():
         # A middleware may have edited the decoded JSON, so it can't be derived again.
@@ -119,10 +118,43 @@ def rebuild_response(cls: type[Response], fields: dict[str, Any], body: bytes) -
     return response
 
 
+def _fields(instance: object) -> dict[str, Any]:
+    cls: type = type(instance)
+    fields = {name: getattr(instance, name) for name in _slots(cls) if hasattr(instance, name)}
+    fields.update(getattr(instance, "__dict__", ()))
+    return fields
+
+
 @cache
 def _slots(cls: type) -> list[str]:
     members = (item for base in cls.__mro__ for item in vars(base).items())
     return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def is_bare_request(request: Request) -> bool:
+    """Whether it is a plain Request that holds no container but its meta."""
+    if type(request) is not Request or type(request.url) is not str:
+        return False
+    if len(getattr(request, "__dict__", ())) != _REQUEST_ATTRIBUTES:
+        return False
+    return not (request.cb_kwargs or request.headers or request.cookies or request.flags)
+
+
+def request_maker(model: Request) -> Callable[[str, dict[str, Any]], Request]:
+    """Makes copies of a bare request, each with a URL that is not normalised again."""
+    fields = _fields(model)
+    fresh = [(name, value) for name, value in fields.items() if isinstance(value, dict | list)]
+
+    def make(url: str, meta: dict[str, Any]) -> Request:
+        request = Request.__new__(Request)
+        for name, value in fields.items():
+            setattr(request, name, value)
+        for name, value in fresh:
+            setattr(request, name, copy.copy(value))
+        request._url, request._meta = url, meta
+        return request
+
+    return make
 
 
 def cache_fingerprint(request: Request, fingerprint: bytes) -> None:

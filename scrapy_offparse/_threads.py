@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import math
-import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -29,12 +26,7 @@ _T = TypeVar("_T")
 # thread must not parse on while another uses one of its trees. lxml 7 has one per parser.
 _DICTIONARY_PER_THREAD = etree.LXML_VERSION < (7,)
 
-# A parse takes the GIL back several times, and once more for each error in the page. Beside a
-# busy reactor, each time costs one switch interval.
-_SWITCH_SECONDS, _DEFAULT_SWITCH_SECONDS = 0.00025, 0.005
-
 _job = threading.local()
-_running: weakref.WeakSet[Threads] = weakref.WeakSet()
 
 
 class Loop:
@@ -64,14 +56,9 @@ class Threads:
         # A forced stop sends no signal, and the process must exit all the same.
         self._pool.threadFactory = partial(threading.Thread, daemon=True)  # type: ignore[assignment]
         self._pool.start()
-        _running.add(self)
-        _replace_switch_interval(_DEFAULT_SWITCH_SECONDS, _SWITCH_SECONDS)
 
     def stop(self) -> None:
         self._pool.stop()
-        _running.discard(self)
-        if not _running:
-            _replace_switch_interval(_SWITCH_SECONDS, _DEFAULT_SWITCH_SECONDS)
 
     async def run(self, function: Callable[..., _T], *args: Any) -> _T:
         """Call a function in the pool. Any tree that it builds is safe to use afterwards."""
@@ -82,12 +69,6 @@ class Threads:
         self._ledger.timed(job.waited, job.worked)
         result: _T = job.take()
         return result
-
-
-def _replace_switch_interval(old: float, new: float) -> None:
-    """Leaves alone a value that the program has chosen for itself."""
-    if math.isclose(sys.getswitchinterval(), old, rel_tol=0.01):
-        sys.setswitchinterval(new)
 
 
 class _Job:

@@ -72,6 +72,17 @@ def test_a_response_is_rebuilt_whole_and_without_its_caches():
     assert _scrapy.changed_field(page, fields) == "status"
 
 
+def test_a_made_request_equals_a_constructed_one_and_shares_nothing():
+    make = _scrapy.request_maker(scrapy.Request("data:,", priority=2))
+    first, second = make(URL, {"a": 1}), make(URL, {})
+    assert first.to_dict() == scrapy.Request(URL, priority=2, meta={"a": 1}).to_dict()
+    assert _scrapy.is_bare_request(first)
+    first.headers["A"], first.cookies["b"], first.cb_kwargs["c"] = "123"
+    first.flags.append("d")
+    assert second.to_dict() == scrapy.Request(URL, priority=2).to_dict()
+    assert not _scrapy.is_bare_request(first)
+
+
 def test_the_default_fingerprinter_takes_a_cached_answer_and_ignores_fragments():
     fingerprint, request = RequestFingerprinter().fingerprint, scrapy.Request(URL)
     _scrapy.cache_fingerprint(request, b"ours")

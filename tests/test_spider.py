@@ -51,10 +51,16 @@ def test_an_edited_tree_is_offloaded_to_a_thread_since_no_process_has_it(steerin
     assert ours.places(items_of(ours, "offload_edited_tree")) == {"thread"}
 
 
+def test_closed_can_still_offload(steering):
+    pool, ours = steering
+    assert ours.place(ours.stats["closed_at"]) == pool
+
+
 def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
     _, ours = steering
     assert not [line for line in ours.stderr.splitlines() if "Warning" in line and "offp" in line]
     assert not [name for name in ours.threads if "offparse" in name]
+    assert ours.interpreter == [pytest.approx(0.005), False]
 
 
 @pytest.mark.parametrize(

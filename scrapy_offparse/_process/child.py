@@ -18,8 +18,8 @@ from scrapy_offparse._process import channel
 # channel leaves descriptors 0 and 1 before any import can print.
 _BOOTSTRAP = f"""\
 import sys
-stdout, parent = map(int, sys.argv[1:3])
-sys.path[:] = sys.argv[3:]
+stdout = int(sys.argv[1])
+sys.path[:] = sys.argv[2:]
 import gc, os
 gc.disable()
 sys.stdout.flush()
@@ -28,7 +28,7 @@ os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(stdout, 1)
 os.write(pipes[1], {channel.GREETING!r})
 from scrapy_offparse._process.worker import main
-main(*pipes, parent)
+main(*pipes)
 """
 _PIPE_BYTES = 1 << 20
 
@@ -110,7 +110,7 @@ def _spawn() -> subprocess.Popen[bytes]:
             passed.append(os.dup(1))
     options = ["-O"] * sys.flags.optimize + ["-X", f"utf8={sys.flags.utf8_mode}"]
     options += ["-B"] * sys.dont_write_bytecode
-    arguments = [passed[0] if passed else 2, os.getpid(), *sys.path]
+    arguments = [passed[0] if passed else 2, *sys.path]
     try:
         return subprocess.Popen(
             [sys.executable, *options, "-c", _BOOTSTRAP, *map(str, arguments)],

@@ -53,8 +53,9 @@ class Trip:
     work: Work
     parcels: list[wire.Parcel]
     places: int
-    seconds: float
-    """The reactor's CPU time for it so far."""
+    packing: float
+    """The reactor's CPU time."""
+    unpacking: float = 0.0
 
 
 class Client:
@@ -186,10 +187,8 @@ class Client:
         except Exception as error:
             return Refused(f"yields something that can't be unpickled ({error!r})")
         if isinstance(result, Done):
-            for output, digest in zip(result.recording.outputs, result.fingerprints, strict=False):
-                if digest:
-                    _scrapy.cache_fingerprint(output, digest)
-        trip.seconds += time.thread_time() - start
+            result.requests.restore(result.recording)
+        trip.unpacking = time.thread_time() - start
         return result
 
     def _answer(self, trip: Trip, question: bytes, reply: Callable[[bytes], None]) -> None:

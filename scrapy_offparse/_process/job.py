@@ -6,14 +6,12 @@ import inspect
 import pickle
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from lxml import etree
-from scrapy import Request
 from scrapy.http import Response, TextResponse
 from scrapy.utils.misc import arg_to_iter
-from scrapy.utils.request import fingerprint
 
 from scrapy_offparse import _scrapy, _trees
 from scrapy_offparse._process import failures, wire
@@ -21,6 +19,7 @@ from scrapy_offparse._process.borrower import Borrower, Unpacked
 from scrapy_offparse._process.capture import Capture
 from scrapy_offparse._process.messages import Call, Done, Refused, Setup
 from scrapy_offparse._process.refusal import NeedsReactor, refusals, refuse
+from scrapy_offparse._process.requests import Tabulator
 from scrapy_offparse._process.watch import Watch, watch_request
 from scrapy_offparse._recording import Journal, Recording, drain, without_loop
 from scrapy_offparse.errors import OffparseError
@@ -28,8 +27,6 @@ from scrapy_offparse.errors import OffparseError
 # Output is held until the job is accepted. A callback that yields more streams it on the reactor.
 MOST_OUTPUTS = 20_000
 _MOST_OUTPUT_BYTES = 64 << 20
-_FINGERPRINTS_KEPT = 20_000
-_LONGEST_URL_KEPT = 512
 
 
 class Runner:
@@ -39,7 +36,7 @@ class Runner:
         self._xpath_functions = setup.xpath_functions
         self._loan_data: dict[bytes, bytes] = {}
         self._loans: dict[bytes, Unpacked] = {}
-        self._fingerprints: dict[tuple[str, str], bytes] = {}
+        self._tabulator = Tabulator()
 
     def run(self, key: bytes, loan: bytes, call: bytes, body: bytes) -> bytes:
         if loan:
@@ -95,7 +92,7 @@ class Runner:
             watches.update(watch_request(request, borrower.dump) if request else {})
             fields = call.response[1].values()
             watches["the response"] = Watch(fields, borrower.dump, skip=[request])
-        references = wire.references_to(borrower.parcels)
+        journal = Journal(wire.references_to(borrower.parcels))
 
         self._capture.start(recording)
         start = time.thread_time()
@@ -104,7 +101,7 @@ class Runner:
             _check(watches)
             request.meta.setdefault("depth", 0)
             watches["response.meta"].reset()
-        drain(results, recording, Journal(references), MOST_OUTPUTS, _MOST_OUTPUT_BYTES + 4 * size)
+        drain(results, recording, journal, MOST_OUTPUTS, _MOST_OUTPUT_BYTES + 4 * size)
         seconds = time.thread_time() - start
         self._capture.recording = None
 
@@ -125,10 +122,8 @@ class Runner:
             recording.error = _instead_of_exit(recording.error)
         if recording.error is not None:
             recording.error = failures.portable(recording.error, borrower)
-        fingerprints = [*map(self._fingerprint, recording.outputs)] if call.fingerprint else []
         try:
-            done = Done(recording, fingerprints, seconds, lazy)
-            return borrower.pack(done, wire.references_to(borrower.parcels)).data
+            return self._pack(call, recording, seconds, lazy, as_rows=not journal.rewinds)
         except Exception as error:
             refuse(f"yields something that can't be pickled ({error})")
 
@@ -154,20 +149,18 @@ class Runner:
             recording.error, recording.failed_at_call = error, True
             return iter(()), False
 
-    def _fingerprint(self, output: object) -> bytes | None:
-        if not isinstance(output, Request) or output.dont_filter or "verbatim_url" in output.meta:
-            return None
-        with suppress(Exception):  # the scheduler meets the same error
-            if output.body or len(output.url) > _LONGEST_URL_KEPT:
-                return fingerprint(output)
-            # Most links on a site were seen before, and a fingerprint ignores the fragment.
-            key = (output.method, output.url.partition("#")[0])
-            if key not in self._fingerprints:
-                if len(self._fingerprints) >= _FINGERPRINTS_KEPT:
-                    self._fingerprints.clear()
-                self._fingerprints[key] = fingerprint(output)
-            return self._fingerprints[key]
-        return None
+    def _pack(
+        self, call: Call, recording: Recording, seconds: float, lazy: bool, *, as_rows: bool
+    ) -> bytes:
+        lent = wire.references_to(self._borrower.parcels)
+        outputs, table, moved = self._tabulator.tabulate(
+            recording.outputs, lent if as_rows else None, call.fingerprint
+        )
+        done = Done(replace(recording, outputs=outputs), table, seconds, lazy)
+        parcel = self._borrower.pack(done, lent)
+        if parcel.holds_any(moved):  # something else refers to a request, so it must be one object
+            return self._pack(call, recording, seconds, lazy, as_rows=False)
+        return parcel.data
 
 
 def _check(watches: dict[str, Watch]) -> None:

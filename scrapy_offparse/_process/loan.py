@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import io
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -90,7 +91,7 @@ class Lender(wire.Side):
     def definition(self, token: int) -> tuple[bytes, bytes | None]:
         """An empty class and what fills it, apart because the filling may refer to the class."""
         cls = self._classes[token]
-        make, arguments, state, _, _, fill = cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+        make, arguments, state, _, _, fill = _reduce_by_value(cls)
         if "__slots__" in vars(cls) and isinstance(arguments[3], dict):
             arguments[3]["__slots__"] = vars(cls)["__slots__"]  # which decide how instances pickle
         skeleton = self.pack((make, arguments, cls.__qualname__)).data
@@ -200,6 +201,18 @@ class Loan:
         if error:
             return f"uses something that can't be pickled ({error})"
         return f"uses {max(sizes)[1]}, which is too large to copy"
+
+
+def _reduce_by_value(cls: type) -> Any:
+    """cloudpickle would trust a module that is still being imported to be importable."""
+    pickler = cloudpickle.Pickler(io.BytesIO())
+    if (reduced := pickler.reducer_override(cls)) is not NotImplemented:
+        return reduced
+    cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
+    try:
+        return pickler.reducer_override(cls)
+    finally:
+        cloudpickle.unregister_pickle_by_value(sys.modules[cls.__module__])
 
 
 def _as_sent(place: Place, value: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from scrapy_offparse._process.imports import Modules
+from scrapy_offparse._process.requests import Table
 from scrapy_offparse._recording import Recording
 
 SPIDER, SETTINGS, AMBIENT = "self", "settings", "ambient"
@@ -84,7 +85,7 @@ class Call(NamedTuple):
 
 class Done(NamedTuple):
     recording: Recording
-    fingerprints: list[bytes | None]
+    requests: Table
     seconds: float
     lazy: bool
 

@@ -117,6 +117,9 @@ class Parcel:
         memo = self._source.memo.copy()
         return dict(memo.values()) if isinstance(self._source, Pickler) else dict(memo)
 
+    def holds_any(self, ids: set[int]) -> bool:
+        return bool(ids) and not ids.isdisjoint(map(id, self.objects.values()))
+
     def references(self, number: int) -> References:
         if number not in self._references:
             self._references[number] = {

@@ -31,7 +31,7 @@ _NICENESS = 5  # with every core busy, the reactor must not be the one that wait
 _PR_SET_PDEATHSIG = 1
 
 
-def main(incoming: int, outgoing: int, parent: int) -> None:
+def main(incoming: int, outgoing: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         # A service manager signals every process, and the crawl needs us for its graceful stop.
         signal.signal(number, lambda *_: None)
@@ -39,8 +39,6 @@ def main(incoming: int, outgoing: int, parent: int) -> None:
         # Elsewhere the closing pipe ends us, unless C code that holds the GIL is stuck.
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(0)
     with suppress(OSError, AttributeError):
         os.nice(_NICENESS)
     with suppress(OSError, RuntimeError):

@@ -1,5 +1,7 @@
 """Spiders that use the tools which Scrapy users already run."""
 
+import copy
+
 import extruct
 import scrapy
 import trafilatura
@@ -43,6 +45,11 @@ class MarkedPoet(Poet):
     @in_worker
     def heading(self, response, page: Heading):
         yield page.to_item()
+
+
+class OffloadedPoet(Poet):
+    async def heading(self, response, page: Heading):
+        yield await self.offload(lambda _, page: copy.deepcopy(page).to_item(), response, page)
 
 
 class Browser(OffloadSpider):

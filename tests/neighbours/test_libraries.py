@@ -4,7 +4,14 @@ import pytest
 
 from tests.crawling import POOLS, beside_stock, like_stock
 from tests.neighbours.conftest import program
-from tests.neighbours.spiders import Articles, Browser, MarkedArticles, MarkedPoet, Poet
+from tests.neighbours.spiders import (
+    Articles,
+    Browser,
+    MarkedArticles,
+    MarkedPoet,
+    OffloadedPoet,
+    Poet,
+)
 from tests.spiders.common import MarkedTitles
 
 
@@ -29,13 +36,21 @@ def test_extruct_and_trafilatura(site, spider, pool):
 
 
 @pytest.mark.parametrize(
-    ("spider", "pool"), [(MarkedPoet, "thread"), (MarkedPoet, "process"), (Poet, "process")]
+    ("spider", "pool", "place"),
+    [(MarkedPoet, "thread", "thread"), (Poet, "thread", "reactor"), (Poet, "process", "reactor")],
 )
-def test_scrapy_poet_page_objects(site, spider, pool):
-    addons = {"ADDONS": {"scrapy_poet.Addon": 300}, "CONCURRENT_REQUESTS": 1}
-    ours = like_stock(spider, pool, start_urls=site.pages(6), **addons)
+def test_scrapy_poet_page_objects(site, spider, pool, place):
+    ours = like_stock(spider, pool, start_urls=site.pages(6), ADDONS={"scrapy_poet.Addon": 300})
     assert len(ours.items) == 6
-    assert ours.places(ours.items[1:]) == {pool}
+    assert ours.places() == {place}
+    # A page object caches its selector, which is a change to what the request carries.
+    assert len(ours.said("Poet.heading changes its cb_kwargs")) == (pool == "process")
+
+
+def test_a_copy_of_a_page_object_runs_in_a_worker(site):
+    addons = {"scrapy_poet.Addon": 300}
+    ours = like_stock(OffloadedPoet, "process", start_urls=site.pages(6), ADDONS=addons)
+    assert ours.places() == {"process"}
 
 
 @pytest.mark.parametrize("pool", POOLS)

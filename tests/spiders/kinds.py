@@ -100,6 +100,9 @@ class Steering(Cases):
     def extras(self, case):
         return {"meta": {"offparse": False}} if case == "case_opted_out" else {}
 
+    async def closed(self, reason):
+        self.crawler.stats.set_value("closed_at", await self.offload(here))
+
     def case_plain(self, response):
         yield case_item(response)
 

@@ -129,6 +129,20 @@ class Returns(Cases):
         yield response.follow(url + "#fragment", self.arrive, meta={"kind": Colour.RED})
         yield response.follow(url + "2", self.alias, headers={"X-A": "b"}, dont_filter=True)
 
+    def case_many_requests(self, response):
+        (text,) = response.selector.root.xpath("//h1/text()")
+        yield case_item(response)
+        for n in range(12):
+            meta = {"text": text, "n": n / 2} if n % 2 else None
+            request = response.follow(f"{response.url}&{n // 2}#{n}", self.arrive, meta=meta)
+            yield request.replace(method="POST", body="é", priority=n) if n > 9 else request
+
+    def case_many_requests_one_kept(self, response):
+        requests = [response.follow(f"{response.url}&{n}", self.arrive) for n in range(12)]
+        yield case_item(response)
+        yield from requests
+        yield requests[0]
+
     def case_function_callbacks(self, response):
         heading = title(response)
         yield case_item(response)
