@@ -6,6 +6,8 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 # Scrapy's cookie middleware would download the public suffix list.
 export TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS :=
+# Tests start hundreds of interpreters.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-neighbours test-all lint bench soak
 

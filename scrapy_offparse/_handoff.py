@@ -88,7 +88,7 @@ class HandOff:
         # worth it: from the first iteration, Scrapy keeps CONCURRENT_ITEMS tasks waiting.
         if not self._has_unknown_output_hook:
             return run()
-        is_lazy = callback.is_generator or callback.key in runs.lazy
+        is_lazy = callback.is_generator or callback.key in runs.trips.lazy
         if callback.crawls or callback.rule or (is_lazy and not self._needs_sync_output):
             return _lazily(run)
         return run()

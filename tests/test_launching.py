@@ -8,7 +8,7 @@ import pytest
 from tests.crawling import OFFLINE, as_options, python, settings_for
 
 SPIDER = """
-import dataclasses, enum, os, re
+import dataclasses, datetime, enum, os, re, typing
 import xml.sax.saxutils
 
 import scrapy
@@ -23,7 +23,15 @@ RESULTS, DIGITS = [], re.compile(r"\\d+")
 
 
 class Size(enum.Enum):
-    SMALL = 1
+    SMALL = 1, "S"
+
+    def __init__(self, number, letter):
+        self.letter = letter
+
+
+class Pair(typing.NamedTuple):
+    letter: str
+    year: int
 
 
 class Page(scrapy.Item):
@@ -55,7 +63,8 @@ class Script(Base):
     rules = [Rule(LinkExtractor(), "page", follow=True, process_links=lambda links: links[:2])]
 
     def extra(self, response):
-        return repr(super().extra(response))
+        year = datetime.datetime.strptime("2020", "%Y").year
+        return repr(super().extra(response)) + repr(Pair(Size.SMALL.letter, year))
 
     def page(self, response):
         yield Page(number=number(response), pid=os.getpid(), extra=self.extra(response))

@@ -39,7 +39,7 @@ def test_state_ends_up_as_under_stock(writers):
 def test_a_callback_that_always_needs_the_reactor_runs_there_exactly_once(writers, case):
     _, ours, journal = writers
     assert ours.places(of(ours, case)) == {"reactor"}
-    assert [runs for url, runs in journal.items() if url.endswith(case)] == [1] * PAGES
+    assert [runs for url, runs in journal.items() if url.endswith(f"&{case}")] == [1] * PAGES
     name = "callback" if case == "case_closure" else case
     assert len(ours.said(f"Writers.{name} ")) == 1
 
@@ -79,6 +79,10 @@ def readers(site):
 def test_reading_keeps_a_callback_in_the_workers(readers, case):
     assert not readers.said(f"Readers.{case} ")
     assert "process" in readers.places(of(readers, case))
+
+
+def test_only_one_response_is_watched_while_the_others_wait(readers):
+    assert readers.report["case_lookup_tables"]["reactor"] == 1
 
 
 @pytest.mark.parametrize("case", ["case_constants", "case_pure_cache", "case_settings"])

@@ -23,6 +23,13 @@ def _set_decimal(value: tuple[Any, ...]) -> None:
     decimal.setcontext(decimal.Context(precision, rounding, least, most, traps=list(traps)))
 
 
+def _directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # removed under the crawl
+        return os.curdir
+
+
 def _set_environment(value: tuple[tuple[str, str], ...]) -> None:
     os.environ.clear()
     os.environ.update(value)
@@ -39,6 +46,7 @@ _ACCESS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
         lambda value: locale.setlocale(locale.LC_ALL, value),
     ),
     "the decimal context": (_decimal, _set_decimal),
+    "the working directory": (_directory, os.chdir),
     "the recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
     "the CSV field size limit": (csv.field_size_limit, csv.field_size_limit),
     ENVIRONMENT: (lambda: tuple(sorted(os.environ.items())), _set_environment),

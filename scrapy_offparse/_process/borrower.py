@@ -28,7 +28,7 @@ from scrapy_offparse._process.messages import (
     label,
 )
 from scrapy_offparse._process.refusal import refuse
-from scrapy_offparse._process.watch import ATOMS, Bindings, Watch, is_constant
+from scrapy_offparse._process.watch import ATOMS, Bindings, Watch, is_constant, is_singleton
 from scrapy_offparse._recording import Recording
 
 
@@ -39,6 +39,7 @@ class Unpacked:
     watches: dict[str, Watch]
     names: dict[Topic, frozenset[str]]
     owners: list[Any]
+    verified: bool = False
 
 
 class Borrower(wire.Side):
@@ -100,8 +101,10 @@ class Borrower(wire.Side):
             cls.__qualname__, self._tokens[cls] = qualname, token
             try:
                 if filling:
-                    fill, state = self.unpack(filling)[0]
+                    fill, state, members = self.unpack(filling)[0]
                     fill(cls, state)
+                    for name, attributes in members.items():
+                        vars(cls[name]).update(attributes)
             except BaseException:
                 del self._classes[token]
                 raise
@@ -114,17 +117,24 @@ class Borrower(wire.Side):
             return wire.defined, (self._tokens[cls],)
         return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
 
-    def rebuild_cached(self, function: Any, parameters: dict[str, Any]) -> Any:
+    def rebuild_cached(self, function: Any, parameters: dict[str, Any], known: Any) -> Any:
+        """Each worker has a cache of its own, which is sound only for a pure function."""
+
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
+            if known or self.vouched:
+                return known[0] if known else function(*args, **kwargs)
+            if is_singleton(cached):
+                refuse(f"is the first to call {function.__name__}, whose result is cached")
             result = function(*args, **kwargs)
-            # Each worker has a cache of its own, and so would have its own copy of the object.
-            if not self.vouched and not is_constant(result):
+            if not is_constant(result):
                 refuse(f"calls {function.__name__}, which caches a mutable object")
             return result
 
-        cached = super().rebuild_cached(checked, parameters)
+        cached = super().rebuild_cached(checked, parameters, known)
         cached.__wrapped__ = function
+        if known:
+            cached()
         return cached
 
     # The stand-ins
@@ -186,6 +196,10 @@ class Borrower(wire.Side):
                 self._settings.lent[name] = value
             else:
                 _put(owner, attributes if owner == SPIDER else vars(owner), name, value)
+        for cls, defaults in loan.lending.defaults.items() if not loan.verified else ():
+            if origins.defaults_of(cls) != defaults:
+                refuse(f"uses {cls.__name__}, whose defaults differ each time it is imported")
+        loan.verified = True
         owners = [type(spider), *(owner for each in self._loans for owner in each.owners)]
         self._bindings = Bindings([(SPIDER, attributes), *((label(o), vars(o)) for o in owners)])
 

@@ -122,7 +122,10 @@ class _Reader:
     def __init__(self, functions: list[_Function], code: CodeType, facts: Facts) -> None:
         self._facts = facts
         bodies = [f.body if isinstance(f.body, list) else [f.body] for f in functions]
-        self._nodes = [node for body in bodies for top in body for node in ast.walk(top)]
+        nodes = [node for body in bodies for top in body for node in ast.walk(top)]
+        # What a lambda given as a callback does is the business of its own response.
+        later = {inner for node in nodes if _is_lambda_callback(node) for inner in ast.walk(node)}
+        self._nodes = [node for node in nodes if node not in later or isinstance(node, ast.keyword)]
         self._parents = {c: node for node in self._nodes for c in ast.iter_child_nodes(node)}
         self._shared = facts.globals | set(code.co_freevars)
         self._outside = self._shared | set(parameters(code))
@@ -203,6 +206,11 @@ class _Reader:
             return How.CALLBACK
         looks = ast.Compare | ast.For | ast.comprehension | ast.FormattedValue | ast.Starred
         return How.PEEK if use.subscripted or isinstance(parent, looks) else How.OTHER
+
+
+def _is_lambda_callback(node: ast.AST) -> bool:
+    is_callback = isinstance(node, ast.keyword) and node.arg in ("callback", "errback")
+    return is_callback and isinstance(getattr(node, "value", None), ast.Lambda)
 
 
 def _literal_getattr(parent: ast.AST | None, node: ast.expr) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 import random
@@ -14,6 +15,10 @@ _BY_NAME = {
     "inspect_response": "opens a shell",
     "set_trace": "opens a debugger",
     "setitimer": "sets a signal timer",
+    **dict.fromkeys(
+        ("__subclasses__", "__import__", "import_module", "load_object"),
+        "finds code by name at run time",
+    ),
 }
 _BY_BUILTIN = {
     "breakpoint": "opens a debugger",
@@ -24,6 +29,12 @@ _BY_BUILTIN = {
 }
 _EVENT_LOOP = ("asyncio", "_asyncio", "twisted.internet")
 _STATS_READS = frozenset({"get_value", "get_stats", "set_stats", "clear_stats"})
+_FILE_READS = frozenset({"load", "read", "readline", "readlines", "read_text", "read_bytes"})
+_FILE_REWRITES = frozenset({"dump", "write", "writelines", "write_text", "write_bytes"})
+_IMPURE = frozenset(
+    {"print", "debug", "info", "warn", "warning", "error", "inc_value"}
+    | {"uuid1", "uuid4", "random", "secrets", "now", "utcnow", "today", "time"}
+)
 FILE_WRITES = frozenset({"open", "write", "write_text", "write_bytes", "writerow", "writerows"})
 
 
@@ -46,12 +57,30 @@ def in_function(function: FunctionType, facts: Facts) -> str | None:
     return None
 
 
-def in_use(use: Use) -> str | None:
+def in_cached_function(function: FunctionType, facts: Facts) -> str | None:
+    if facts.names & _IMPURE:
+        return f"calls {function.__name__}, which is cached to do something only once"
+    return None
+
+
+def in_names(names: set[str]) -> str | None:
+    """Judges all the names that a callback and its helpers mention."""
+    opens = names & {"open", "read_text", "read_bytes"}
+    if opens and names & _FILE_READS and names & _FILE_REWRITES:
+        return "reads and writes files, which two workers might do at once"
+    return None
+
+
+def in_use(use: Use, *, on_stats: bool = False) -> str | None:
     path = (use.root, *use.attributes)
     if path[-2:] in (("signal", "signal"), ("signal", "alarm")):
         return "sets a signal handler"
-    if "stats" in path[:-1] and path[-1] in _STATS_READS:
+    if (on_stats or "stats" in path[:-1]) and path[-1] in _STATS_READS:
         return "reads the stats"
+    if path[:2] == ("sys", "modules"):
+        return "finds code by name at run time"
+    if ("crawler", "engine") in itertools.pairwise(path):
+        return f"uses {use.root}.crawler.engine"
     if path[:2] == ("response", "certificate"):
         return "uses response.certificate"
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import io
 import itertools
@@ -92,12 +93,19 @@ class Lender(wire.Side):
         """An empty class and what fills it, apart because the filling may refer to the class."""
         cls = self._classes[token]
         make, arguments, state, _, _, fill = _reduce_by_value(cls)
-        if "__slots__" in vars(cls) and isinstance(arguments[3], dict):
+        if vars(cls).get("__slots__") and isinstance(arguments[3], dict):
             arguments[3]["__slots__"] = vars(cls)["__slots__"]  # which decide how instances pickle
         skeleton = self.pack((make, arguments, cls.__qualname__)).data
         # A spider's attributes are lent one by one, since some may be unable to travel.
-        is_spider = cls in type(self.spider).__mro__
-        return skeleton, None if is_spider else self.pack((fill, state)).data
+        if cls in type(self.spider).__mro__:
+            return skeleton, None
+        # cloudpickle keeps an enum's values, but not what its __init__ has stored.
+        members = cls.__members__ if issubclass(cls, enum.Enum) else {}
+        stored = {
+            name: {key: value for key, value in vars(member).items() if not key.endswith("_")}
+            for name, member in members.items()
+        }
+        return skeleton, self.pack((fill, state, stored)).data
 
     def code_in(self, value: object) -> list[Any]:
         """The user's functions, classes and modules that a value leads to, if it can travel."""
@@ -153,7 +161,8 @@ class Loan:
     def _measure(self) -> object:
         """Changes when more is to be lent, as when a module or class gains an attribute."""
         reach = self.reach
-        return len(reach.places), len(reach.opened), [len(vars(owner)) for owner in reach.owners]
+        sizes = [len(vars(owner)) for owner in reach.owners]
+        return len(reach.places), len(reach.opened), sizes, self._watch.filled()
 
     def include(self, found: Sequence[object]) -> bool:
         """Follow the code that a pickle mentions. Returns whether more has to be lent for it."""
@@ -181,7 +190,12 @@ class Loan:
                 for o, n in places
             ]
             lending = Lending(
-                named, sent, frozenset(reach.methods), frozenset(reach.opened), [*reach.submodules]
+                named,
+                sent,
+                frozenset(reach.methods),
+                frozenset(reach.opened),
+                [*reach.submodules],
+                reach.defaults,
             )
             try:
                 parcel = self._lender.pack(lending, wire.references_to(earlier))

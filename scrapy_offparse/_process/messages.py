@@ -63,6 +63,8 @@ class Lending(NamedTuple):
     opened: frozenset[str]
     """Those of them that are among the places, with all that they need, and so may be called."""
     submodules: list[str]
+    defaults: dict[type, str]
+    """Of classes that keep them out of reach, as pydantic's do. A worker can only compare."""
 
 
 class Call(NamedTuple):

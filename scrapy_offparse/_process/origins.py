@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -94,6 +96,14 @@ def is_library_code(value: Any) -> bool:
     if isinstance(value, FunctionType) and is_user_function(value):
         return False
     return is_found_by_name(value) and not is_user_module(value.__module__)
+
+
+def defaults_of(cls: type) -> str:
+    try:
+        defaults = [parameter.default for parameter in inspect.signature(cls).parameters.values()]
+    except (TypeError, ValueError):
+        return ""
+    return re.sub(r" at 0x\w+", "", repr(defaults))
 
 
 def code_objects(code: CodeType) -> Iterator[CodeType]:

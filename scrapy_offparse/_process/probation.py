@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from scrapy import Request
@@ -30,7 +31,7 @@ class Probation:
         lender: Lender,
         reach: Reach,
         response: Response,
-        on_verdict: Callable[[str | None], None],
+        on_verdict: Callable[[str | None, bool], None],
     ) -> None:
         self._lender = lender
         self._on_verdict = on_verdict
@@ -43,13 +44,16 @@ class Probation:
         owners += [owner for owner, _ in reach.places if not isinstance(owner, str)]
         namespaces = [(SPIDER, vars(lender.spider))]
         namespaces += [(label(owner), vars(owner)) for owner in dict.fromkeys(owners) if owner]
-        self._bindings = Bindings(namespaces)
+        members = (item for cls in reach.classes for item in vars(cls).items())
+        lazy = {name for name, member in members if isinstance(member, cached_property)}
+        self._bindings = Bindings(namespaces, lazy)
         assert response.request
         self._watches = watch_request(response.request, lender.dump)
         for owner, namespace in namespaces:
             for name, value in list(namespace.items()):
                 if not name.startswith("__"):
                     self._watches[f"{owner}.{name}"] = Watch([value], lender.dump, _MOST_OBJECTS)
+        self._filled_before = self._filled()
 
     def call(self, function: Callable[[], Any]) -> Any:
         try:
@@ -115,6 +119,8 @@ class Probation:
     def _conclude(self, completed: bool) -> None:
         if not self._objection and self._spent > _PATIENCE_SECONDS:
             self._compare()
-        # An exception may have come before the write, and then the next response is watched too.
-        if self._objection or completed:
-            self._on_verdict(self._objection)
+        # What a cache has only just received was not being watched.
+        self._on_verdict(self._objection, completed and self._filled() == self._filled_before)
+
+    def _filled(self) -> int:
+        return self._bindings.filled() + sum(watch.filled() for watch in self._watches.values())

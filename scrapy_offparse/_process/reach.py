@@ -9,27 +9,30 @@ from __future__ import annotations
 import enum
 import gc
 import inspect
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from importlib.util import find_spec, resolve_name
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from scrapy import Spider
 from scrapy.linkextractors import LinkExtractor
+from scrapy.statscollectors import StatsCollector
 
 from scrapy_offparse import _scrapy
 from scrapy_offparse._callbacks import ON_REACTOR, mark_of
 from scrapy_offparse._process import ambient, hazards, origins
 from scrapy_offparse._process.facts import Facts, How, Use, parameters, read
 from scrapy_offparse._process.messages import AMBIENT, SPIDER, Lack, Place
-from scrapy_offparse._process.watch import is_constant
+from scrapy_offparse._process.watch import CACHED_FUNCTION, is_constant, is_singleton
 
 _CONTAINERS = (dict, list, set, deque, bytearray)
 _CRAWLER_PARTS = ("settings", "spider", "spidercls", "stats")
-_NOT_AT_RUN_TIME = ("__new__", "__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
+_NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
 _MOST_OBJECTS = 5000
 _UNKNOWN: Any = object()
 
@@ -43,6 +46,7 @@ class Reach:
         self.methods: set[str] = set()
         self.opened: set[str] = set()
         self.submodules: set[str] = set()
+        self.defaults: dict[type, str] = {}
         self.objection: str | None = None
         """Why the code needs the reactor, if that is plain to see."""
         self.doubt = False
@@ -56,10 +60,11 @@ class Reach:
         self._read: set[object] = set()
         self._first_argument: dict[object, Any] = {}
         self._entries: set[object] = set()
+        self._members: set[object] = set()
         self._sees_class = self._carries_objects = False
         for cls in self.classes:
             for name in vars(cls):
-                if name != "__init__" and _is_special_method(cls, name):
+                if name not in ("__init__", "__new__") and _is_special_method(cls, name):
                     self._open(name)
 
     @property
@@ -80,7 +85,8 @@ class Reach:
     def add_attribute(self, name: str, *, called: bool) -> None:
         self.places[SPIDER, name] = None
         member = inspect.getattr_static(type(self._spider), name, None)
-        if isinstance(member, FunctionType):
+        # A gate would add a frame, which shifts the place that log() reports its warning at.
+        if isinstance(member, FunctionType) and member is not vars(Spider).get("log"):
             self.methods.add(name)
         if called or not isinstance(member, FunctionType):
             self._open(name)
@@ -109,16 +115,23 @@ class Reach:
                 self._add_class(value)
 
     def _add_class(self, cls: type) -> None:
-        for base in cls.__mro__[1:]:
+        if origins.is_found_by_name(cls) and origins.is_importable(cls.__module__):
+            self.defaults[cls] = origins.defaults_of(cls)
+        for base in (*cls.__mro__[1:], type(cls)):
             if not origins.is_library_code(base):
                 self.add_code(base)
         for name, member in vars(cls).items():
             for function in _functions_of(member):
-                owner = cls if isinstance(member, classmethod) else _UNKNOWN
+                owner = cls if isinstance(member, classmethod) or name == "__new__" else _UNKNOWN
                 self._first_argument.setdefault(function.__code__, owner)
+                if not name.startswith("__"):
+                    self._members.add(function.__code__)
             if name.startswith("__") and not callable(member):  # where pydantic keeps validators
-                for function in _functions_inside(member):
-                    self._add_function(function)
+                for inner in _code_inside(member):
+                    if isinstance(inner, FunctionType):
+                        self._add_function(inner)
+                    if not is_constant(inner):  # out of a loan's reach
+                        self._object(f"uses {cls.__name__}, which keeps state in its fields")
 
     def settle(self) -> None:
         """Add the attributes of modules and classes. The more code is known, the more count."""
@@ -128,10 +141,10 @@ class Reach:
             else:
                 names = [name for name in vars(owner) if _is_lent_member(owner, name)]
             for name in names:
-                if (owner, name) not in self.places:
-                    self.places[owner, name] = None
-                    mutable = name in self._names and not is_constant(vars(owner)[name])
-                    self.doubt |= mutable
+                self.places[owner, name] = None
+                if not self.doubt and name in self._names:
+                    self.doubt = not is_constant(vars(owner)[name])
+        self._object(hazards.in_names(self._names))
         for cls in self.classes if self._sees_class else ():
             for name in sorted(self._names & vars(cls).keys()):
                 if not name.startswith("__") and not _functions_of(vars(cls)[name]):
@@ -172,7 +185,12 @@ class Reach:
             elif roots[use.root] is self._spider:
                 self._use_spider(use)
             else:
+                objection = self.objection
                 self._judge(use, roots[use.root], use.path())
+                if code in self._members and function.__name__ not in self._names:
+                    # Only a library would call this method, if anything does.
+                    self.doubt |= self.objection != objection
+                    self.objection = objection
 
     def _roots(self, function: FunctionType) -> dict[str, Any]:
         """The live value behind each name that comes from outside the function, if known."""
@@ -198,9 +216,10 @@ class Reach:
         if home := origins.home_of(function):
             extra = ["__package__"] if facts.imports else []
             self.places.update({(home, name): None for name in [*sorted(facts.globals), *extra]})
-        if facts.names & {"environ", "getenv", "expandvars", "expanduser"}:
-            self.places[AMBIENT, ambient.ENVIRONMENT] = None
         packages = [function.__globals__.get(name) for name in facts.globals]
+        by_alias = any(value is os.environ or value is os.getenv for value in packages)
+        if by_alias or facts.names & {"environ", "getenv", "expandvars", "expanduser"}:
+            self.places[AMBIENT, ambient.ENVIRONMENT] = None
         for name, level in facts.imports:
             with suppress(ImportError, ValueError):
                 name = resolve_name("." * level + name, function.__globals__.get("__package__"))
@@ -257,6 +276,7 @@ class Reach:
         called = len(use.attributes) == 1 and use.how in (How.CALL, How.MUTATE, How.PEEK)
         self.add_attribute(name, called=called)
         value = inspect.getattr_static(self._spider, name, Lack.ABSENT)
+        self.doubt |= isinstance(value, cached_property)
         if trusted:
             return
         if name == "crawler" and rest and rest[0] not in _CRAWLER_PARTS:
@@ -290,13 +310,23 @@ class Reach:
             if isinstance(value, ModuleType):
                 from_library = not origins.is_user_module(value.__name__)
             inner = inspect.getattr_static(value, name, _UNKNOWN)
-            if inner is _UNKNOWN or hasattr(type(inner), "__get__"):
+            if (
+                inner is _UNKNOWN
+                or isinstance(value, StatsCollector)
+                or hasattr(type(inner), "__get__")
+            ):
                 break
             value = inner
         else:
             if use.how is How.MUTATE and isinstance(value, (*_CONTAINERS, Iterator)):
                 return self._object(f"changes {use}")
-        if isinstance(value, ModuleType):
+        if isinstance(value, StatsCollector):
+            self._object(hazards.in_use(use, on_stats=True))
+        elif type(value) is CACHED_FUNCTION and not origins.is_library_code(value):
+            self.doubt |= is_singleton(value)  # a first run on the reactor fills it
+            for function in _functions_of(value) if not is_singleton(value) else ():
+                self._object(hazards.in_cached_function(function, read(function)))
+        elif isinstance(value, ModuleType):
             if not path and origins.is_user_module(value.__name__):
                 self._names |= {name for name in vars(value) if not name.startswith("__")}
         elif not from_library and not _is_harmless(value, use.how):
@@ -329,7 +359,8 @@ def _functions_of(member: Any) -> list[FunctionType]:
     return found
 
 
-def _functions_inside(value: object) -> Iterator[FunctionType]:
+def _code_inside(value: object) -> Iterator[object]:
+    """The user's functions, and any iterator, however deep they lie."""
     pending = [value]
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:
@@ -337,6 +368,8 @@ def _functions_inside(value: object) -> Iterator[FunctionType]:
         if isinstance(value, FunctionType):
             if origins.home_of(value) and origins.is_user_function(value):
                 yield value
+        elif issubclass(type(value), Iterator):
+            yield value
         elif id(value) not in seen and not isinstance(value, type | ModuleType):
             seen.add(id(value))
             pending += gc.get_referents(value)
@@ -356,8 +389,8 @@ def _is_special_method(cls: type, name: str) -> bool:
     functions = _functions_of(vars(cls)[name]) if name.startswith("__") else []
     if name in _NOT_AT_RUN_TIME or not functions or not origins.is_user_function(functions[-1]):
         return False
-    # A generated __init__ holds the default factories.
-    return name == "__init__" or not _is_generated(functions[-1])
+    # Generated constructors hold the defaults and their factories.
+    return name in ("__init__", "__new__") or not _is_generated(functions[-1])
 
 
 def _is_lent_member(cls: type, name: str) -> bool:

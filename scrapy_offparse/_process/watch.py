@@ -8,15 +8,17 @@ import enum
 import fractions
 import functools
 import gc
+import inspect
 import ipaddress
 import logging
 import operator
+import os
 import pathlib
 import re
 import types
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -47,7 +49,7 @@ _CONSTANT = (
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, operator.attrgetter, operator.itemgetter),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
     *(logging.Logger, Spider, Crawler, Settings, StatsCollector, ThreadSafeStats, Response),
-    *(Fixture, LeftBehind),
+    *(Fixture, LeftBehind, type(os.environ)),
 )
 _FROZEN = (
     *(tuple, frozenset, property, staticmethod, classmethod, functools.partial),
@@ -79,6 +81,16 @@ def _kind(cls: type) -> _Kind:
     return _Kind.OBJECT if plain else _Kind.OPAQUE
 
 
+def is_singleton(cached: Any) -> bool:
+    """Whether a cached function takes no argument, and so is a global by another name."""
+    code = getattr(cached.__wrapped__, "__code__", None)
+    return code is not None and not any(inspect.getargs(code))
+
+
+def sole_result(cached: Any) -> tuple[Any, ...]:
+    return (cached(),) if is_singleton(cached) and cached.cache_info().currsize else ()
+
+
 def is_constant(value: object) -> bool:
     """Whether nothing inside the value can change. A function's own attributes aside."""
     return type(value) in ATOMS or not Watch([value], id).holds_data
@@ -102,6 +114,7 @@ class Watch:
         self._dicts: list[dict[Any, Any]] = []
         self._objects: list[object] = []
         self._opaque: list[object] = []
+        self._singletons: list[Any] = []
         self.holds_data = False
         pending, seen = list(roots), set(map(id, skip))
         while pending and (most is None or len(seen) < most):
@@ -136,10 +149,12 @@ class Watch:
         return chain(inside, value)
 
     def _enter_function(self, function: Any) -> Iterable[object]:
-        if type(function) is CACHED_FUNCTION:
-            return [function.__wrapped__]
         if origins.is_library_code(function):
             return ()
+        if type(function) is CACHED_FUNCTION:
+            if is_singleton(function):
+                self._singletons.append(function)
+            return [function.__wrapped__, *sole_result(function)]
         namespaces = [vars(function), function.__kwdefaults__ or {}]
         inside = [function.__defaults__, function.__closure__]
         inside += chain.from_iterable(map(dict.values, namespaces))
@@ -153,6 +168,10 @@ class Watch:
     @property
     def is_empty(self) -> bool:
         return not (self._containers or self._objects or self._opaque)
+
+    def filled(self) -> int:
+        """How many of the functions that cache a single result have one."""
+        return sum(function.cache_info().currsize for function in self._singletons)
 
     def _contents(self) -> Iterable[object]:
         return chain(
@@ -177,12 +196,19 @@ class Watch:
 class Bindings:
     """Notices a name that is bound, rebound or deleted in any of some namespaces."""
 
-    def __init__(self, namespaces: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
+    def __init__(
+        self, namespaces: Iterable[tuple[str, Mapping[str, Any]]], lazy: Container[str] = ()
+    ) -> None:
+        """``lazy`` names may be bound for the first time."""
+        self._lazy = lazy
         self._namespaces = list(namespaces)
         self.reset()
 
     def reset(self) -> None:
         self._before = [dict(namespace) for _, namespace in self._namespaces]
+
+    def filled(self) -> int:
+        return sum(name in self._lazy for _, namespace in self._namespaces for name in namespace)
 
     def changed(self) -> str | None:
         for (label, now), before in zip(self._namespaces, self._before, strict=True):
@@ -192,6 +218,7 @@ class Bindings:
                 value = now.get(name, _Kind)
                 # Python itself adds dunder names and imported submodules.
                 by_python = name.startswith("__") or isinstance(value, types.ModuleType)
+                by_python |= name in self._lazy and name not in before
                 if value is not before.get(name, _Kind) and not by_python:
                     return f"{label}.{name}"
         return None

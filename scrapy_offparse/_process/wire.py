@@ -6,8 +6,10 @@ was lent. The user's functions go by value, so that their closures and defaults 
 
 from __future__ import annotations
 
+import builtins
 import functools
 import io
+import json
 import marshal
 import pickle
 import sys
@@ -24,7 +26,7 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 
 from scrapy_offparse._process import origins
-from scrapy_offparse._process.watch import ATOMS, CACHED_FUNCTION
+from scrapy_offparse._process.watch import ATOMS, CACHED_FUNCTION, sole_result
 
 Reduced = Any
 References = Mapping[int, tuple[int, int]]
@@ -66,7 +68,7 @@ class Side(ABC):
     @abstractmethod
     def sends_by_name(self, function: FunctionType) -> bool: ...
 
-    def rebuild_cached(self, function: Any, parameters: dict[str, Any]) -> Any:
+    def rebuild_cached(self, function: Any, parameters: dict[str, Any], known: Any) -> Any:
         return functools.lru_cache(**parameters)(function)
 
     def pack(self, value: object, references: References | None = None) -> Parcel:
@@ -234,7 +236,13 @@ def _reduce_cell(cell: CellType) -> Reduced:
 def _reduce_cached(function: Any) -> Reduced:
     if origins.is_library_code(function):
         return NotImplemented
-    return _cached, (function.__wrapped__, function.cache_parameters())
+    return _cached, (function.__wrapped__, function.cache_parameters(), sole_result(function))
+
+
+def _reduce_decoder(decoder: json.JSONDecoder) -> Reduced:
+    names = ("object_hook", "object_pairs_hook", "parse_float", "parse_int", "parse_constant")
+    options = {name: getattr(decoder, name) for name in (*names, "strict")}
+    return functools.partial(json.JSONDecoder, **options), ()
 
 
 # What follows runs while unpickling.
@@ -256,8 +264,8 @@ def defined(token: int) -> type:
     return _side.get().defined(token)
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return _side.get().rebuild_cached(function, parameters)
+def _cached(function: Any, parameters: dict[str, Any], known: tuple[Any, ...]) -> Any:
+    return _side.get().rebuild_cached(function, parameters, known)
 
 
 def _bind(function: Any, instance: object) -> MethodType:
@@ -278,7 +286,9 @@ _code = functools.lru_cache(maxsize=1024)(marshal.loads)
 
 
 def _function(code: bytes, home: str | None, closure: Any) -> FunctionType:
-    return FunctionType(_code(code), vars(import_module(home)) if home else {}, closure=closure)
+    namespace = vars(import_module(home)) if home else {}
+    namespace.setdefault("__builtins__", builtins)  # C code that imports looks for it here
+    return FunctionType(_code(code), namespace, closure=closure)
 
 
 def _fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
@@ -299,6 +309,7 @@ _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     **_BORROWED,
     CellType: _reduce_cell,
     CACHED_FUNCTION: _reduce_cached,
+    json.JSONDecoder: _reduce_decoder,
     functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
     # The text that lxml's own xpath() gives also points at its element.
     etree._ElementUnicodeResult: lambda text: (type(text), (str(text),)),

@@ -6,13 +6,17 @@ import decimal
 import functools
 import heapq
 import itertools
+import json
+import logging
 import os
 import random
 import re
 import sqlite3
 import threading
+import typing
 from pathlib import Path
 
+import pydantic
 import scrapy
 from lxml import etree
 from scrapy.linkextractors import LinkExtractor
@@ -58,6 +62,40 @@ def double(value):
     return 2 * value
 
 
+@functools.cache
+def loaded_table():
+    return {"batch": [os.getpid()]}
+
+
+@functools.cache
+def warn_once(text):
+    logging.getLogger("shop").warning(text)
+
+
+class Singleton(type):
+    instances = {}
+
+    def __call__(cls):
+        return cls.instances.setdefault(cls, super().__call__())
+
+
+class Store(metaclass=Singleton):
+    def __init__(self):
+        self.rows = []
+
+
+class Stamped(pydantic.BaseModel):
+    process: int = os.getpid()
+
+
+class Serial(pydantic.BaseModel):
+    serial: int = pydantic.Field(default_factory=itertools.count().__next__)
+
+
+class Row(typing.NamedTuple):
+    process: int = os.getpid()
+
+
 def counted(method):
     calls = 0
 
@@ -96,6 +134,8 @@ class Writers(Cases):
     def __init__(self, journal, **kwargs):
         super().__init__(**kwargs)
         self.journal, self.count, self.state = journal, 0, {}
+        self.pid = os.getpid()
+        Path(journal + ".json").write_text("[]")
         self.nested, self.aliased, self.helped = {"a": {"b": []}}, set(), []
         self.dynamic, self.grouped = [], collections.defaultdict(list)
         self.ids, self.stock, self.tally = itertools.count(), iter(range(100)), shelf.Tally()
@@ -208,6 +248,30 @@ class Writers(Cases):
         Numbered()
         yield self.done(response)
 
+    def case_metaclass_singleton(self, response):
+        Store().rows.append(1)
+        yield self.done(response)
+
+    def case_warning_once(self, response):
+        warn_once("careful")
+        yield self.done(response)
+
+    def case_default_from_import(self, response):
+        self.logger.info("%s", Stamped().process == self.pid)
+        yield self.done(response)
+
+    def case_factory_of_a_model(self, response):
+        Serial()
+        yield self.done(response)
+
+    def case_subclasses(self, response):
+        yield self.done(response, found=len(Store.__subclasses__()))
+
+    def case_file_read_and_rewritten(self, response):
+        path = Path(self.journal + ".json")
+        path.write_text(json.dumps([*json.loads(path.read_text()), 1]))
+        yield self.done(response)
+
     case_closure = make_closure()
 
     @counted
@@ -267,6 +331,7 @@ class Writers(Cases):
         counts += [next(self.ids), next(self.stock), shelf.hits, remember(1), len(shared_list())]
         counts += [Numbered().serial, self.case_decorator.calls(), self.case_closure.found()]
         counts += [os.environ.get("OFFPARSE_TEST_PAGE"), random.random()]
+        counts += [Serial().serial, len(Store().rows), Path(self.journal + ".json").read_text()]
         self.logger.info("%s %s", [sorted(values) for values in lists], counts)
 
 
@@ -344,6 +409,7 @@ class Readers(Cases):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
         self.db = sqlite3.connect(":memory:")  # no case uses it
+        self.pid = os.getpid()
         self.prices = {"a": decimal.Decimal(1)}
 
     async def start(self):
@@ -351,6 +417,7 @@ class Readers(Cases):
         mode, shelf.LIMIT, self.rate, type(self).colour = "changed", 5, 3, "red"
         os.environ["OFFPARSE_TEST_TOKEN"] = "set late"
         decimal.getcontext().prec = 5
+        os.chdir(Path(__file__).parent)
         async for request in super().start():
             yield request
 
@@ -395,6 +462,21 @@ class Readers(Cases):
 
     def case_meta(self, response):
         yield case_item(response, same=fallback(response.meta["mark"]), path=response.meta["path"])
+
+    @functools.cached_property
+    def words(self):
+        return {"pattern": re.compile("P")}
+
+    def case_filled_on_first_use(self, response):
+        found = [loaded_table()["batch"][0], Row().process]
+        yield case_item(response, same=found == [self.pid] * 2, n=len(self.words))
+
+    def case_working_directory(self, response):
+        yield case_item(response, folder=Path.cwd().name)
+
+    def case_lambda_for_later(self, response):
+        yield case_item(response)
+        yield response.follow(f"?later{response.url}", callback=lambda reply: self.stateful(reply))
 
     def case_pure_cache(self, response):
         yield case_item(response, value=double(number(response) % 2))
