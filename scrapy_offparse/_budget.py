@@ -21,6 +21,7 @@ from scrapy_offparse._stats import Ledger
 _JOBS_PER_WORKER = 8
 # Longer than a response takes from the downloader to its callback.
 _TRANSIT_SECONDS = 0.03
+_TURNS_TO_SCHEDULER = 10
 
 
 class Budget:
@@ -57,12 +58,20 @@ class Budget:
             self._admit()
             self._release_request()
             while self._awaiting_idle and not self._jobs:
-                call_later(0, self._awaiting_idle.pop().callback, None)
+                self._awaiting_idle.pop().callback(None)
 
     async def idle(self) -> None:
-        while self._jobs:
-            self._awaiting_idle.append(Deferred())
-            await maybe_deferred_to_future(self._awaiting_idle[-1])
+        """Wait until the pool is empty, and its last output has reached the scheduler."""
+        turns = 0
+        while turns < _TURNS_TO_SCHEDULER:
+            turn: Deferred[None] = Deferred()
+            if self._jobs:
+                turns = 0
+                self._awaiting_idle.append(turn)
+            else:
+                turns += 1
+                call_later(0, turn.callback, None)
+            await maybe_deferred_to_future(turn)
 
     def _admit(self) -> None:
         while self._waiting:

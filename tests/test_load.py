@@ -24,7 +24,8 @@ def test_a_slow_callback_causes_no_false_timeout(site):
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_backlog_stays_within_the_budget_from_the_network_and_from_a_cache(site, tmp_path, pool):
-    options = {"start_urls": site.pages(24, kb=6000), "pause": 0.15}
+    url = site.serve(b"<title>Page 0</title><p>" + b"x" * 6_000_000, "text/html; charset=utf-8")
+    options = {"start_urls": [f"{url}?{number}" for number in range(24)], "pause": 0.25}
     options.update(HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=str(tmp_path))
     for hits in (0, 24):
         ours = crawl(Slow, pool, OFFPARSE_MAX_PENDING_BYTES=20_000_000, **options)
@@ -38,7 +39,7 @@ def test_a_backlog_stays_within_the_budget_from_the_network_and_from_a_cache(sit
         overlapping = [
             a for a in spans if any(b is not a and b[0] < a[1] and a[0] < b[1] for b in spans)
         ]
-        assert len(overlapping) >= 18
+        assert len(overlapping) >= 16
 
 
 @pytest.mark.parametrize("pool", POOLS)

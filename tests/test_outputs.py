@@ -41,7 +41,9 @@ def test_a_traceback_shows_the_users_lines(returns):
 
 
 def test_an_object_that_requests_share_stays_one_object(site):
-    ours = like_stock(Sharing, "process", start_urls=site.pages(5), CONCURRENT_REQUESTS=1)
+    stock, ours = beside_stock(Sharing, "process", start_urls=site.pages(5))
+    # The requests show the shared objects as they were just then, which depends on timing.
+    assert {**ours.output(), "requests": None} == {**stock.output(), "requests": None}
     assert sum("complete" in item for item in ours.items) == 5
     assert ours.report["parse"]["process"] and ours.report["relay"]["process"]
 

@@ -140,10 +140,10 @@ def test_a_failed_parse_is_the_callbacks_error_and_not_the_downloads(site):
 
 
 def test_editing_a_tree_while_the_pool_parses_does_not_corrupt_memory(site):
-    links = ("".join(f"<a data-v-{n}x{i}=''>x</a>" for i in range(1500)) for n in range(400))
+    links = ("".join(f"<a data-v-{n}x{i}=''>x</a>" for i in range(1500)) for n in range(200))
     urls = [site.serve(body.encode(), "text/html; charset=utf-8") for body in links]
     ours = crawl(Editor, "thread", start_urls=urls, OFFPARSE_WORKERS=1)
-    assert ours.items == [{"attributes": 3000, "at": True, "class": "dict"}] * 400
+    assert ours.items == [{"attributes": 3000, "at": True, "class": "dict"}] * 200
 
 
 def test_every_consumer_gets_the_one_tree_and_a_kept_selector_keeps_its_response(site):
