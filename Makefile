@@ -2,14 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
 
 # Scrapy's cookie middleware would download the public suffix list.
 export TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS :=
 # Tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-all lint bench soak
+.PHONY: demo test test-slow test-neighbours test-all lint bench soak
 
 demo: $(VENV)/.has-test
 	cd example_project && $(BIN)/scrapy crawl catalog -O $(abspath $(VENV))/products.jsonl
@@ -17,13 +17,16 @@ demo: $(VENV)/.has-test
 	@echo "... $$(wc -l < $(VENV)/products.jsonl) products in $(VENV)/products.jsonl"
 
 test: $(VENV)/.has-test
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow $(ARGS)
 
 # Needs redis-server and chromium on the PATH, and fails without them.
 test-neighbours: $(VENV)/.has-test $(VENV)/.has-neighbours
 	$(PYTEST) tests/neighbours $(ARGS)
 
-test-all: test test-neighbours
+test-all: test test-slow test-neighbours
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

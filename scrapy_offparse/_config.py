@@ -40,6 +40,8 @@ class Config:
     max_pending_bytes: int
     timeout: float
     worker_max_memory_mb: int
+    in_order: bool = False
+    """People choose one request at a time to get their output in order."""
 
     @property
     def offload_all(self) -> bool:
@@ -64,6 +66,7 @@ class Config:
             max_pending_bytes=_number(settings, "OFFPARSE_MAX_PENDING_BYTES", 32 << 20, least=1),
             timeout=_number(settings, "OFFPARSE_TIMEOUT", 180.0),
             worker_max_memory_mb=_number(settings, "OFFPARSE_WORKER_MAX_MEMORY_MB", 1024),
+            in_order=settings.getint("CONCURRENT_REQUESTS") == 1,
         )
 
 

@@ -12,9 +12,11 @@ from typing import Any
 from scrapy import Spider
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.asyncio import call_later
+from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
 from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.spider import iterate_spider_output
+from twisted.internet.defer import DeferredLock
 
 from scrapy_offparse import _links
 from scrapy_offparse._callbacks import Callback
@@ -32,6 +34,7 @@ class Runs:
         self._offloader = offloader
         self._ledger = offloader.ledger
         self._spider: Any = spider
+        self._turn = DeferredLock()
         self.trips = Trips(offloader, spider, fingerprint=fingerprint)
 
     def moves_links(self, callback: Callback, verdict: Verdict, response: Response) -> bool:
@@ -40,6 +43,18 @@ class Runs:
         return _links.are_movable(self._offloader, self._spider, response)
 
     async def run(
+        self, callback: Callback, verdict: Verdict, response: Response, late_depth: bool
+    ) -> Output:
+        if not self._offloader.config.in_order:
+            return await self._run(callback, verdict, response, late_depth)
+        # Older Scrapy waits 0.1 s before a callback, by when more responses may have passed.
+        await maybe_deferred_to_future(self._turn.acquire())
+        try:
+            return await self._run(callback, verdict, response, late_depth)
+        finally:
+            call_later(0, self._turn.release)
+
+    async def _run(
         self, callback: Callback, verdict: Verdict, response: Response, late_depth: bool
     ) -> Output:
         if verdict.where == PROCESS:

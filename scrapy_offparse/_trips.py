@@ -34,7 +34,7 @@ Output = Iterable[Any] | AsyncIterator[Any]
 # An exception may come before the write that we watch for, so another response is watched then.
 _MOST_FIRST_RUNS = 3
 # A middleware may never iterate over the watched output.
-_PATIENCE_SECONDS = 2
+_PATIENCE_SECONDS = 10
 
 
 @dataclass

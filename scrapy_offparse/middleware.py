@@ -34,9 +34,7 @@ class OffloadMiddleware:
         self._crawler = crawler
         takes_callbacks = settings.getdict("SPIDER_MIDDLEWARES").get(HANDOFF) is not None
         self._offloader = Offloader(crawler, takes_callbacks=takes_callbacks)
-        concurrency = settings.getint("CONCURRENT_REQUESTS")
-        self._hosts = None if concurrency else HostQueues(crawler)
-        self._in_order = concurrency == 1
+        self._hosts = None if settings.getint("CONCURRENT_REQUESTS") else HostQueues(crawler)
         say = self._offloader.ledger.say
         for name in unknown_settings(settings):
             message = "%s is not a setting, and has no effect. The settings are %s."
@@ -63,7 +61,7 @@ class OffloadMiddleware:
 
     async def process_response(self, request: Request, response: Response) -> Response:
         offloader, spider = self._offloader, self._crawler.spider
-        if self._in_order:  # people choose one request at a time to get their output in order
+        if offloader.config.in_order:
             await offloader.budget.idle()
         if reason := self._reason_to_skip(request, response):
             offloader.ledger.count(f"trees/skipped/{reason}")

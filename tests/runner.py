@@ -35,7 +35,10 @@ class Witness(logging.Handler):
 
     def request_scheduled(self, request):
         fields = {name: getattr(request, name) for name in request.attributes}
-        fields.update(getattr(request, "__dict__", {}), cls=type(request).__name__)
+        extras = getattr(request, "__dict__", {}).items()
+        fields.update(
+            {k: v for k, v in extras if not k.startswith("_")}, cls=type(request).__name__
+        )
         for name in ("callback", "errback"):
             function = fields[name]
             bound = getattr(function, "__self__", None) is self.crawler.spider

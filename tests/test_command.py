@@ -20,6 +20,8 @@ import pytest
 from scrapy_offparse.commands._model import Lap, Replayed, Setup
 from scrapy_offparse.commands._verdict import decide, lines_to_paste
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "\x1b]0;title\x07\x1b[31m[bold]:smile:[/nothing]"
 
 

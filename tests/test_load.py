@@ -1,16 +1,26 @@
 """Slow callbacks, and responses that arrive faster than the pool works."""
 
+from types import SimpleNamespace
+
 import pytest
+from scrapy.core.downloader import Downloader
 
 from tests.crawling import POOLS, beside_stock, crawl
 from tests.spiders.faults import Burner, Resolver, Slow, Uneven
+
+pytestmark = pytest.mark.slow
+needs_unlimited_concurrency = pytest.mark.skipif(
+    Downloader.needs_backout(SimpleNamespace(total_concurrency=0, active=())),
+    reason="this Scrapy downloads nothing with CONCURRENT_REQUESTS=0",
+)
 
 
 def test_a_slow_callback_causes_no_false_timeout(site):
     stock, ours = beside_stock(
         Burner,
         "process",
-        start_urls=site.pages(200, delay=0.3, kb=20),
+        # Around 0.3 s. Equal delays would bring the responses in waves, with none under way between.
+        start_urls=[f"{site.url}/page/{n}?kb=20&delay={0.2 + n % 11 / 50}" for n in range(200)],
         DOWNLOAD_TIMEOUT=1,
         RETRY_ENABLED=False,
         CONCURRENT_REQUESTS=32,
@@ -22,6 +32,7 @@ def test_a_slow_callback_causes_no_false_timeout(site):
     assert ours.places() == {"process"}
 
 
+@needs_unlimited_concurrency
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_backlog_stays_within_the_budget_from_the_network_and_from_a_cache(site, tmp_path, pool):
     url = site.serve(b"<title>Page 0</title><p>" + b"x" * 6_000_000, "text/html; charset=utf-8")
@@ -42,6 +53,7 @@ def test_a_backlog_stays_within_the_budget_from_the_network_and_from_a_cache(sit
         assert len(overlapping) >= 16
 
 
+@needs_unlimited_concurrency
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_body_above_the_budget_goes_alone_and_waiting_is_not_latency(site, pool):
     ours = crawl(Slow, pool, start_urls=site.pages(3, kb=9), pause=1, OFFPARSE_MAX_PENDING_BYTES=99)

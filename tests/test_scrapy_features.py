@@ -19,6 +19,8 @@ from tests.crawling import (
 from tests.spiders.faults import Follower
 from tests.spiders.kinds import Downloads
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_autothrottle_retries_files_and_feeds(site, tmp_path, pool):

@@ -81,8 +81,8 @@ def test_reading_keeps_a_callback_in_the_workers(readers, case):
     assert "process" in readers.places(of(readers, case))
 
 
-def test_only_one_response_is_watched_while_the_others_wait(readers):
-    assert readers.report["case_lookup_tables"]["reactor"] == 1
+def test_a_burst_of_responses_waits_for_the_first_run(readers):
+    assert readers.report["case_lookup_tables"]["reactor"] <= 3
 
 
 @pytest.mark.parametrize("case", ["case_constants", "case_pure_cache", "case_settings"])

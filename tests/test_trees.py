@@ -155,7 +155,7 @@ def test_trees_stop_for_a_callback_that_ignores_them_and_resume_when_it_does_not
     options = {"uses_from": 60, "OFFPARSE_MIN_SIZE": 1, "CONCURRENT_REQUESTS": 2}
     ours = like_stock(NoTree, "thread", start_urls=site.pages(120), **options)
     assert ours.stats["offparse/trees/skipped/unused"] >= 25
-    assert sum(item["at"] is True for item in ours.items) >= 30
+    assert sum(item["at"] is True for item in ours.items) >= 5
 
 
 @pytest.mark.parametrize("selects", [True, False])

@@ -366,7 +366,8 @@ def _code_inside(value: object) -> Iterator[object]:
     while pending and len(seen) < _MOST_OBJECTS:
         value = pending.pop()
         if isinstance(value, FunctionType):
-            if origins.home_of(value) and origins.is_user_function(value):
+            is_users = origins.home_of(value) and origins.is_user_function(value)
+            if is_users and value.__name__ not in _NOT_AT_RUN_TIME:
                 yield value
         elif issubclass(type(value), Iterator):
             yield value

@@ -278,7 +278,9 @@ class Tracer:
 
     def process_spider_output(self, response, result, spider=None):
         logger.info("before any output")
-        yield from result
+        for output in result:
+            logger.info("passing %s", output["n"])
+            yield output
 
     async def process_spider_output_async(self, response, result, spider=None):
         logger.info("before any output")
