@@ -19,7 +19,7 @@ def test_a_slow_callback_causes_no_false_timeout(site):
     stock, ours = beside_stock(
         Burner,
         "process",
-        # Around 0.3 s. Equal delays would bring the responses in waves, with none under way between.
+        # Around 0.3 s. Equal delays would bring responses in waves, with none under way between.
         start_urls=[f"{site.url}/page/{n}?kb=20&delay={0.2 + n % 11 / 50}" for n in range(200)],
         DOWNLOAD_TIMEOUT=1,
         RETRY_ENABLED=False,

@@ -6,8 +6,6 @@ everything that it was lent. A spider attribute that is missed here is asked for
 
 from __future__ import annotations
 
-import enum
-import gc
 import inspect
 import os
 import sys
@@ -25,15 +23,13 @@ from scrapy.statscollectors import StatsCollector
 
 from scrapy_offparse import _scrapy
 from scrapy_offparse._callbacks import ON_REACTOR, mark_of
-from scrapy_offparse._process import ambient, hazards, origins
+from scrapy_offparse._process import ambient, hazards, members, origins
 from scrapy_offparse._process.facts import Facts, How, Use, parameters, read
 from scrapy_offparse._process.messages import AMBIENT, SPIDER, Lack, Place
 from scrapy_offparse._process.watch import CACHED_FUNCTION, is_constant, is_singleton
 
 _CONTAINERS = (dict, list, set, deque, bytearray)
 _CRAWLER_PARTS = ("settings", "spider", "spidercls", "stats")
-_NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
-_MOST_OBJECTS = 5000
 _UNKNOWN: Any = object()
 
 
@@ -64,7 +60,7 @@ class Reach:
         self._sees_class = self._carries_objects = False
         for cls in self.classes:
             for name in vars(cls):
-                if name not in ("__init__", "__new__") and _is_special_method(cls, name):
+                if name not in ("__init__", "__new__") and members.is_special_method(cls, name):
                     self._open(name)
 
     @property
@@ -75,11 +71,11 @@ class Reach:
     def add_entry(self, function: Any, *, takes_cb_kwargs: bool = False) -> None:
         """Follow a function that is sure to be called. Any other is found when it is pickled."""
         if takes_cb_kwargs:
-            self._entries.update(f.__code__ for f in _functions_of(function))
+            self._entries.update(f.__code__ for f in members.functions_of(function))
         if isinstance(function, MethodType) and function.__self__ is self._spider:
-            for name in _names_of(function.__func__, type(self._spider)):
+            for name in members.names_of(function.__func__, type(self._spider)):
                 return self.add_attribute(name, called=True)
-        for inner in _functions_of(function):
+        for inner in members.functions_of(function):
             self.add_code(inner)
 
     def add_attribute(self, name: str, *, called: bool) -> None:
@@ -99,7 +95,7 @@ class Reach:
             if cls in self.classes:
                 self.places[cls, name] = None
             member = vars(cls).get(name)
-            for function in _functions_of(member):
+            for function in members.functions_of(member):
                 if isinstance(member, classmethod):
                     self._first_argument[function.__code__] = type(self._spider)
                 elif not isinstance(member, staticmethod):
@@ -121,13 +117,13 @@ class Reach:
             if not origins.is_library_code(base):
                 self.add_code(base)
         for name, member in vars(cls).items():
-            for function in _functions_of(member):
+            for function in members.functions_of(member):
                 owner = cls if isinstance(member, classmethod) or name == "__new__" else _UNKNOWN
                 self._first_argument.setdefault(function.__code__, owner)
                 if not name.startswith("__"):
                     self._members.add(function.__code__)
             if name.startswith("__") and not callable(member):  # where pydantic keeps validators
-                for inner in _code_inside(member):
+                for inner in members.code_inside(member):
                     if isinstance(inner, FunctionType):
                         self._add_function(inner)
                     if not is_constant(inner):  # out of a loan's reach
@@ -139,7 +135,7 @@ class Reach:
             if isinstance(owner, ModuleType):
                 names = sorted(self._names & vars(owner).keys())
             else:
-                names = [name for name in vars(owner) if _is_lent_member(owner, name)]
+                names = [name for name in vars(owner) if members.is_lent_member(owner, name)]
             for name in names:
                 self.places[owner, name] = None
                 if not self.doubt and name in self._names:
@@ -147,7 +143,7 @@ class Reach:
         self._object(hazards.in_names(self._names))
         for cls in self.classes if self._sees_class else ():
             for name in sorted(self._names & vars(cls).keys()):
-                if not name.startswith("__") and not _functions_of(vars(cls)[name]):
+                if not name.startswith("__") and not members.functions_of(vars(cls)[name]):
                     self._open(name)
 
     def _object(self, reason: str | None) -> None:
@@ -174,7 +170,7 @@ class Reach:
         if facts.is_async and self._first_argument.get(code) is not _UNKNOWN:
             self._object(f"uses async code in {function.__name__}")
         self._add_class_routes(facts, roots)
-        if facts.uses is None and not _is_generated(function):
+        if facts.uses is None and not members.is_generated(function):
             self.doubt = True
         for use in facts.uses or ():
             self._object(hazards.in_use(use))
@@ -324,7 +320,7 @@ class Reach:
             self._object(hazards.in_use(use, on_stats=True))
         elif type(value) is CACHED_FUNCTION and not origins.is_library_code(value):
             self.doubt |= is_singleton(value)  # a first run on the reactor fills it
-            for function in _functions_of(value) if not is_singleton(value) else ():
+            for function in members.functions_of(value) if not is_singleton(value) else ():
                 self._object(hazards.in_cached_function(function, read(function)))
         elif isinstance(value, ModuleType):
             if not path and origins.is_user_module(value.__name__):
@@ -339,66 +335,3 @@ def _is_harmless(value: Any, how: How) -> bool:
     if how is How.PEEK and type(value) in (dict, list, set):
         return is_constant(tuple(value.values() if type(value) is dict else value))
     return is_constant(value)
-
-
-def _functions_of(member: Any) -> list[FunctionType]:
-    """The functions in a method, property or the like, down through its decorators."""
-    found: list[FunctionType] = []
-    pending = [member]
-    while pending and len(found) < 32:
-        member = pending.pop()
-        if isinstance(member, FunctionType):
-            found.append(member)
-            pending += [vars(member).get("__wrapped__")]
-        elif isinstance(member, property):
-            pending.append(member.fget)
-        elif isinstance(member, MethodType | classmethod | staticmethod):
-            pending.append(member.__func__)
-        elif type(member).__module__ == "functools":
-            pending += [getattr(member, name, None) for name in ("func", "__wrapped__")]
-    return found
-
-
-def _code_inside(value: object) -> Iterator[object]:
-    """The user's functions, and any iterator, however deep they lie."""
-    pending = [value]
-    seen: set[int] = set()
-    while pending and len(seen) < _MOST_OBJECTS:
-        value = pending.pop()
-        if isinstance(value, FunctionType):
-            is_users = origins.home_of(value) and origins.is_user_function(value)
-            if is_users and value.__name__ not in _NOT_AT_RUN_TIME:
-                yield value
-        elif issubclass(type(value), Iterator):
-            yield value
-        elif id(value) not in seen and not isinstance(value, type | ModuleType):
-            seen.add(id(value))
-            pending += gc.get_referents(value)
-
-
-def _names_of(function: object, cls: type) -> Iterator[str]:
-    names = [getattr(function, "__name__", ""), *dir(cls)]
-    return (name for name in names if inspect.getattr_static(cls, name, None) is function)
-
-
-def _is_generated(function: FunctionType) -> bool:
-    """A dataclass's ``__init__``, say."""
-    return function.__code__.co_filename.startswith("<") and function.__name__.startswith("__")
-
-
-def _is_special_method(cls: type, name: str) -> bool:
-    functions = _functions_of(vars(cls)[name]) if name.startswith("__") else []
-    if name in _NOT_AT_RUN_TIME or not functions or not origins.is_user_function(functions[-1]):
-        return False
-    # Generated constructors hold the defaults and their factories.
-    return name in ("__init__", "__new__") or not _is_generated(functions[-1])
-
-
-def _is_lent_member(cls: type, name: str) -> bool:
-    member = vars(cls)[name]
-    if name.startswith("__"):
-        return _is_special_method(cls, name)
-    if functions := _functions_of(member):
-        return origins.is_user_function(functions[-1])
-    machinery = name in ("_abc_impl", "_class") or inspect.ismemberdescriptor(member)
-    return not machinery and not issubclass(cls, enum.Enum)
