@@ -14,7 +14,7 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response, TextResponse
 
-from scrapy_offparse import _interpreter, _scrapy, _trees
+from scrapy_offparse import _collector, _scrapy, _trees
 from scrapy_offparse._budget import Budget
 from scrapy_offparse._callbacks import describe
 from scrapy_offparse._config import Config
@@ -64,7 +64,7 @@ class Offloader:
 
     def _open(self, spider: Spider) -> None:
         config = self.config
-        _interpreter.tune(self)
+        _collector.freeze(self)
         if config.pool == PROCESS and not self.takes_callbacks:
             self.ledger.say(
                 logging.WARNING,
@@ -99,7 +99,7 @@ class Offloader:
             self.client.stop()
         self._threads.stop()
         self._spent.clear()
-        _interpreter.restore(self)
+        _collector.unfreeze(self)
 
     async def in_thread(self, size: int, function: Callable[..., _T], *args: Any) -> _T:
         async with self.budget.room_for(size):

@@ -159,6 +159,8 @@ def _contents(value: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _reader(cls: type) -> Callable[[Any], Any] | None:
+    if cls is dict:
+        return dict.copy
     if issubclass(cls, dict):
         return lambda value: dict(dict.items(value))
     if issubclass(cls, list | set | tuple):

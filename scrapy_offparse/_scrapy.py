@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,13 @@ from scrapy.utils import request as request_utils
 _CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
 _JSON_CACHE = "_cached_decoded_json"
 _REQUEST_ATTRIBUTES = len(getattr(Request("data:,"), "__dict__", ()))
+# Where Scrapy makes these on first use, the public names would make four objects for every link.
+_containers = attrgetter(
+    *(
+        f"_{name}" if hasattr(Request("data:,"), f"_{name}") else name
+        for name in ("cb_kwargs", "headers", "cookies", "flags")
+    )
+)
 _EMPTY_CACHES = {
     name: getattr(TextResponse(""), name)
     for name in ("_cached_benc", "_cached_ubody", "_cached_selector", _JSON_CACHE)
@@ -137,7 +145,7 @@ def is_bare_request(request: Request) -> bool:
         return False
     if len(getattr(request, "__dict__", ())) != _REQUEST_ATTRIBUTES:
         return False
-    return not (request.cb_kwargs or request.headers or request.cookies or request.flags)
+    return not any(_containers(request))
 
 
 def request_maker(model: Request) -> Callable[[str, dict[str, Any]], Request]:

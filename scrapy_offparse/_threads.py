@@ -26,7 +26,12 @@ _T = TypeVar("_T")
 # thread must not parse on while another uses one of its trees. lxml 7 has one per parser.
 _DICTIONARY_PER_THREAD = etree.LXML_VERSION < (7,)
 
-_job = threading.local()
+
+class _CurrentJob(threading.local):
+    running = False
+
+
+_job = _CurrentJob()
 
 
 class Loop:
@@ -107,9 +112,9 @@ class ThreadSafeStats:
     def __init__(self, stats: Any, loop: Loop) -> None:
         vars(self)["_offparse_stats"] = stats
         for name in ("inc_value", "set_value", "max_value", "min_value"):
-            vars(self)[name] = partial(_call_on_reactor, loop, getattr(stats, name), False)
+            vars(self)[name] = _on_reactor(loop, getattr(stats, name), _tell)
         for name in ("get_value", "get_stats", "set_stats", "clear_stats"):
-            vars(self)[name] = partial(_call_on_reactor, loop, getattr(stats, name), True)
+            vars(self)[name] = _on_reactor(loop, getattr(stats, name), _ask)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -126,22 +131,32 @@ class ThreadSafeStats:
         return str(self._offparse_stats)
 
 
-def _call_on_reactor(
-    loop: Loop, method: Callable[..., Any], wait: bool, /, *args: Any, **kwargs: Any
-) -> Any:
-    if not getattr(_job, "running", False):
+def _on_reactor(
+    loop: Loop, method: Callable[..., Any], forward: Callable[[Loop, partial[Any]], Any]
+) -> Callable[..., Any]:
+    # Scrapy itself comes through here several times for every link.
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _job.running:
+            return forward(loop, partial(method, *args, **kwargs))
         return method(*args, **kwargs)
-    if not wait:
-        return loop.callFromThread(partial(method, *args, **kwargs))
+
+    return call
+
+
+def _tell(loop: Loop, call: partial[Any]) -> None:
+    loop.callFromThread(call)
+
+
+def _ask(loop: Loop, call: partial[Any]) -> Any:
     answer: Future[Any] = Future()
 
-    def call() -> None:
+    def respond() -> None:
         try:
-            result = method(*args, **kwargs)
+            result = call()
             # The reactor goes on adding keys to the dict that get_stats() returns.
-            answer.set_result(dict(result) if method.__name__ == "get_stats" else result)
+            answer.set_result(dict(result) if call.func.__name__ == "get_stats" else result)
         except Exception as error:
             answer.set_exception(error)
 
-    loop.callFromThread(call)
+    loop.callFromThread(respond)
     return answer.result()

@@ -156,7 +156,7 @@ class Result:
         self.all_stats = events["stats"]
         self.stats = defaultdict(int, *self.all_stats[:1])
         self.pid = next(iter(events["pid"]), None)
-        self.interpreter = next(iter(events["interpreter"]), None)
+        self.left_frozen = next(iter(events["frozen"]), None)
         self.threads = [name for names in events["threads"] for name in names]
         self.report = {
             row["callback"].partition(".")[2]: row for rows in events["report"] for row in rows

@@ -91,7 +91,7 @@ def main(job_file, result_file):
             process.crawl(witness.crawler, **job["arguments"])
         process.start()
         logging.root.removeHandler(witnesses[0])
-        witnesses[0].write("interpreter", [sys.getswitchinterval(), gc.get_freeze_count() > 9999])
+        witnesses[0].write("frozen", gc.get_freeze_count() > 9999)
         witnesses[0].write("threads", [thread.name for thread in threading.enumerate()])
 
 

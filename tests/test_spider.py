@@ -60,7 +60,7 @@ def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
     _, ours = steering
     assert not [line for line in ours.stderr.splitlines() if "Warning" in line and "offp" in line]
     assert not [name for name in ours.threads if "offparse" in name]
-    assert ours.interpreter == [pytest.approx(0.005), False]
+    assert ours.left_frozen is False
 
 
 @pytest.mark.parametrize(
