@@ -154,6 +154,18 @@ def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch
     assert moved >= len(items) - 2 > 0, ours.stderr
 
 
+def test_a_scripts_crawler_process_holds_back_only_a_callback_that_uses_it(
+    tmp_path, start, monkeypatch
+):
+    # So large that it can't be compared at every step, which blames the callback for any change.
+    source = SPIDER + "\nTABLE = list(range(3_000_000))\n"
+    source = source.replace("RESULTS.append(number(response))", "print(len(process.crawlers))")
+    items, moved, ours = launch(tmp_path, "script", "process", monkeypatch, source)
+    assert ours.stdout == "top level\n1\nclosed [] 1\n"
+    assert "Script.collect" in ours.stderr and "Script.page " not in ours.stderr
+    assert moved >= len(items) - 2 > 0
+
+
 def test_a_file_that_the_top_level_opens_is_not_opened_again(tmp_path, start, monkeypatch):
     source = SPIDER + "\nprint(os.getpid(), file=open('journal', 'a'))\n"
     items, moved, ours = launch(tmp_path, "runspider", "process", monkeypatch, source)

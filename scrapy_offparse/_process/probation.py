@@ -5,6 +5,7 @@ A callback that writes state on every call is found here, and so never runs twic
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,10 @@ from functools import cached_property
 from typing import Any
 
 from scrapy import Request
+from scrapy.crawler import AsyncCrawlerRunner, CrawlerRunner
 from scrapy.http import Response
+from twisted.internet.base import ReactorBase
+from twisted.internet.defer import Deferred
 
 from scrapy_offparse._process import origins
 from scrapy_offparse._process.loan import Lender
@@ -23,6 +27,11 @@ from scrapy_offparse._process.watch import Bindings, Watch, watch_request
 _MOST_OBJECTS = 20_000
 _PATIENCE_SECONDS = 0.05
 _OUTPUTS_TRIED = 200
+# What a script keeps at its top level to run the crawl. These change all the time by themselves.
+_MACHINERY = (
+    *(CrawlerRunner, AsyncCrawlerRunner, ReactorBase, Deferred),
+    *(asyncio.AbstractEventLoop, asyncio.Future),
+)
 
 
 class Probation:
@@ -49,9 +58,11 @@ class Probation:
         self._bindings = Bindings(namespaces, lazy)
         assert response.request
         self._watches = watch_request(response.request, lender.dump)
+        named = {name for _, name in reach.places}
         for owner, namespace in namespaces:
             for name, value in list(namespace.items()):
-                if not name.startswith("__"):
+                is_bystander = issubclass(type(value), _MACHINERY) and name not in named
+                if not name.startswith("__") and not is_bystander:
                     self._watches[f"{owner}.{name}"] = Watch([value], lender.dump, _MOST_OBJECTS)
         self._filled_before = self._filled()
 
