@@ -78,6 +78,10 @@ class Trips:
             if not loan.is_packed and (objection := _objection(loan)):
                 return self._pin(callback, Refused(objection))
             if _is_in_doubt(loan, request):
+                assert self._offloader.client
+                # Watching a live handle would blame the callback for what it does by itself.
+                if reason := self._offloader.client.unfit_to_travel(request):
+                    return self._pin(callback, Refused(reason, lasting=False))
                 return await self._watch_first_run(callback, loan, response)
 
         work = Work(callback.name, loan, callback.entry, response, vouched=vouched)

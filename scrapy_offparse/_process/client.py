@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from lxml import etree
-from scrapy import Spider
+from scrapy import Request, Spider
 from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
@@ -132,21 +132,23 @@ class Client:
             try:
                 parcel = self.lender.pack(call, loan.references(0))
             except Exception as error:
-                return Refused(self._blame(work, error), lasting=False)
+                reason = self.unfit_to_travel(response.request if response else None)
+                reason = reason or f"gets something that can't be pickled ({error})"
+                return Refused(reason, lasting=False)
             if not work.loan.include(parcel.found):
                 break
         if work.loan.reach.objection and not work.vouched:
             return Refused(work.loan.reach.objection)
         return Trip(work, [loan, parcel], places, time.thread_time() - start)
 
-    def _blame(self, work: Work, error: Exception) -> str:
-        request = work.response.request if work.response else None
+    def unfit_to_travel(self, request: Request | None) -> str | None:
+        """Names a value that the request carries and that can't be pickled."""
         carried = {"meta": request.meta, "cb_kwargs": request.cb_kwargs} if request else {}
         for kind, values in carried.items():
             for key, value in values.items():
                 if self.lender.dump(value) is None:
                     return f"gets {kind}[{key!r}], a {type(value).__name__} that can't be pickled"
-        return f"gets something that can't be pickled ({error})"
+        return None
 
     async def send(self, trip: Trip) -> Done | Refused | None:
         """None if no worker ran the job: it was withdrawn, or no worker can start."""

@@ -62,7 +62,8 @@ class Probation:
         for owner, namespace in namespaces:
             for name, value in list(namespace.items()):
                 is_bystander = issubclass(type(value), _MACHINERY) and name not in named
-                if not name.startswith("__") and not is_bystander:
+                # Any isinstance() may add to an abstract class's cache.
+                if not (name.startswith("__") or name == "_abc_impl" or is_bystander):
                     self._watches[f"{owner}.{name}"] = Watch([value], lender.dump, _MOST_OBJECTS)
         self._filled_before = self._filled()
 
