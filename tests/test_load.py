@@ -20,7 +20,8 @@ def test_a_slow_callback_causes_no_false_timeout(site):
         Burner,
         "process",
         # Around 0.3 s. Equal delays would bring responses in waves, with none under way between.
-        start_urls=[f"{site.url}/page/{n}?kb=20&delay={0.2 + n % 11 / 50}" for n in range(200)],
+        # A page that fits in one read would arrive in the same turn as its timeout, and ahead.
+        start_urls=[f"{site.url}/page/{n}?kb=150&delay={0.2 + n % 11 / 50}" for n in range(200)],
         DOWNLOAD_TIMEOUT=1,
         RETRY_ENABLED=False,
         CONCURRENT_REQUESTS=32,
