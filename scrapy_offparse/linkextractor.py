@@ -23,7 +23,7 @@ from scrapy.utils.url import url_is_from_any_domain
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url
 
-from scrapy_offparse._urls import PATH_CHARACTERS, QUERY_CHARACTERS, PageUrls, Unescapable
+from scrapy_offparse._links.urls import PATH_CHARACTERS, QUERY_CHARACTERS, PageUrls, Unescapable
 
 __all__ = ["FastLinkExtractor"]
 

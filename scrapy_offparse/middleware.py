@@ -15,13 +15,13 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from scrapy_offparse._budget import HostQueues
-from scrapy_offparse._callbacks import find
 from scrapy_offparse._config import SETTINGS, is_enabled, unknown_settings
-from scrapy_offparse._offloader import Offloader
-from scrapy_offparse._placement import REACTOR, opted_out
+from scrapy_offparse._dispatch.budget import HostQueues
+from scrapy_offparse._dispatch.callbacks import find
+from scrapy_offparse._dispatch.offloader import Offloader
+from scrapy_offparse._dispatch.placement import REACTOR, opted_out
 
-HANDOFF = "scrapy_offparse._handoff.HandOff"
+HANDOFF = "scrapy_offparse._dispatch.handoff.HandOff"
 
 
 class OffloadMiddleware:

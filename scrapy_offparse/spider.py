@@ -9,10 +9,10 @@ from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from scrapy_offparse import _handoff
-from scrapy_offparse._callbacks import is_async
 from scrapy_offparse._config import Config, is_enabled
-from scrapy_offparse._offloader import Offloader, call_whole
+from scrapy_offparse._dispatch import handoff as _handoff
+from scrapy_offparse._dispatch.callbacks import is_async
+from scrapy_offparse._dispatch.offloader import Offloader, call_whole
 from scrapy_offparse.middleware import HANDOFF, OffloadMiddleware
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scrapy_offparse.commands._model import Lap, Replayed, Setup
-from scrapy_offparse.commands._verdict import decide, lines_to_paste
+from scrapy_offparse._trial.model import Lap, Replayed, Setup
+from scrapy_offparse._trial.verdict import decide, lines_to_paste
 
 pytestmark = pytest.mark.slow
 

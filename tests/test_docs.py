@@ -74,9 +74,13 @@ def test_the_reference_has_exactly_the_stats_that_the_source_writes():
     kinds = re.findall(r'(?:Verdict\(REACTOR|kept\(callback.name), "(\w+)"', SOURCE)
     keys |= {f"callbacks/reactor/{kind}" for kind in kinds}
     package = ROOT / "scrapy_offparse"
-    skips = (package / "_offloader.py").read_text() + (package / "middleware.py").read_text()
+    skips = (package / "_dispatch/offloader.py").read_text() + (
+        package / "middleware.py"
+    ).read_text()
     keys |= {f"trees/skipped/{why}" for why in re.findall(r'(?:reason =|return) "(\w+)"', skips)}
-    endings = re.findall(r'(?:why =|return) "(\w+)"', (package / "_process/pool.py").read_text())
+    endings = re.findall(
+        r'(?:why =|return) "(\w+)"', (package / "_process/parent/pool.py").read_text()
+    )
     keys |= {f"workers/{why}" for why in endings}
     assert set(re.findall(r"`offparse/([\w/]+)`", reference("stats.md"))) == keys
 

@@ -16,7 +16,8 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.loader import ItemLoader
 from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_offparse import OffloadSpider, in_worker
+from scrapy_offparse import OffloadSpider
+from scrapy_offparse import in_worker
 
 print("top level")
 RESULTS, DIGITS = [], re.compile(r"\\d+")
@@ -91,7 +92,8 @@ TOOLS = '''
 import os
 import scrapy
 from scrapy.shell import inspect_response
-from scrapy_offparse import OffloadSpider, in_worker
+from scrapy_offparse import OffloadSpider
+from scrapy_offparse import in_worker
 
 class Tools(OffloadSpider):
     name = "tools"

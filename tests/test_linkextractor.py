@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 
-from scrapy_offparse import _urls, linkextractor
+from scrapy_offparse import linkextractor
+from scrapy_offparse._links import urls as _urls
 from scrapy_offparse.linkextractor import FastLinkExtractor
 
 seeded = settings(

@@ -7,7 +7,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider, XMLFeedSpider
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_offparse import _scrapy
+from scrapy_offparse._compat import http as _scrapy
 
 URL = "http://127.0.0.1/"
 

@@ -62,8 +62,9 @@ class Command(ScrapyCommand):
         if opts.loglevel:
             settings["LOG_LEVEL"] = opts.loglevel
 
-        from . import _report, _trial
-        from ._model import Plan, TrialError
+        from scrapy_offparse._trial import report as _report
+        from scrapy_offparse._trial import trial as _trial
+        from scrapy_offparse._trial.model import Plan, TrialError
 
         try:
             result = _trial.run(

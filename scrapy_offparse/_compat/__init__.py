@@ -1,0 +1,1 @@
+"""Every private name of Scrapy, parsel and lxml that we use."""

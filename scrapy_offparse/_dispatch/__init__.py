@@ -1,0 +1,1 @@
+"""The hand-off from Scrapy: decides where a callback runs, and runs it there."""

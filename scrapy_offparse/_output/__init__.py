@@ -1,0 +1,1 @@
+"""Records a callback's output, sifts it, and plays it back."""

@@ -1,0 +1,1 @@
+"""The crawling process's side of the process pool."""

@@ -1,0 +1,135 @@
+"""One worker process, as its parent sees it: start it, talk to it, end it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import IO
+
+from scrapy_offparse._process.wire import channel
+
+# A new interpreter, not multiprocessing: that would fork the reactor or run __main__ again. The
+# channel leaves descriptors 0 and 1 before any import can print.
+_BOOTSTRAP = f"""\
+import sys
+stdout = int(sys.argv[1])
+sys.path[:] = sys.argv[2:]
+import gc, os
+gc.disable()
+sys.stdout.flush()
+pipes = os.dup(0), os.dup(1)
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(stdout, 1)
+os.write(pipes[1], {channel.GREETING!r})
+from scrapy_offparse._process.worker.main import main
+main(*pipes)
+"""
+_PIPE_BYTES = 1 << 20
+
+
+class Child:
+    def __init__(self) -> None:
+        if getattr(sys, "frozen", False) or not sys.executable:
+            raise OSError("this program has no Python interpreter to start")
+        self._process = _spawn()
+        self.pid = self._process.pid
+        assert self._process.stdin and self._process.stdout
+        self._incoming = self._process.stdout
+        self._outbox: SimpleQueue[Sequence[bytes] | None] = SimpleQueue()
+        self._killed = False
+        for pipe in (self._process.stdin, self._incoming):
+            _widen(pipe)
+        # A write blocks for as long as the worker is stuck, so it gets a thread of its own.
+        self._writer = threading.Thread(
+            target=self._write, args=(self._process.stdin,), name="offparse-send", daemon=True
+        )
+        self._writer.start()
+
+    def send(self, *parts: bytes) -> None:
+        self._outbox.put(parts)
+
+    def _write(self, pipe: IO[bytes]) -> None:
+        with suppress(OSError), pipe:  # the reading thread reports the death
+            while parts := self._outbox.get():
+                channel.send(pipe, parts)
+                del parts
+
+    def await_greeting(self) -> None:
+        """Skip whatever a sitecustomize module printed before the channel was private."""
+        while not (line := self._incoming.readline()).endswith(channel.GREETING):
+            if not line:
+                raise EOFError
+
+    def receive(self) -> list[bytes]:
+        return channel.receive(self._incoming)
+
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def hang_up(self) -> None:
+        """The worker exits when its pipe closes."""
+        self._outbox.put(None)
+
+    def kill(self) -> None:
+        """End the worker and whatever it started, which may hold its pipe open."""
+        if not self._killed:
+            self._killed = True
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self.pid, signal.SIGKILL)
+
+    def reap(self) -> str:
+        """Release everything, and say how the process ended."""
+        self.hang_up()
+        try:
+            status = self._process.wait(1)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            status = self._process.wait()
+        self._killed = True  # the id may now go to another process
+        self._writer.join(1)
+        self._incoming.close()
+        with suppress(ValueError):
+            return signal.Signals(-status).name
+        return f"exit status {status}"
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    # Windows can't pass a descriptor, so there a worker's low-level output goes to stderr.
+    passed = []
+    if sys.platform != "win32":
+        with suppress(OSError):
+            passed.append(os.dup(1))
+    options = ["-O"] * sys.flags.optimize + ["-X", f"utf8={sys.flags.utf8_mode}"]
+    options += ["-B"] * sys.dont_write_bytecode
+    arguments = [passed[0] if passed else 2, *sys.path]
+    try:
+        return subprocess.Popen(
+            [sys.executable, *options, "-c", _BOOTSTRAP, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=passed,
+            # Ctrl-C goes to a process group, and a graceful stop needs the workers alive.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+    finally:
+        for descriptor in passed:
+            os.close(descriptor)
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """Let a whole page cross in one write. Only Linux can, and it is only for speed."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

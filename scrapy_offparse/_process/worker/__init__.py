@@ -1,0 +1,1 @@
+"""Code that runs only in a worker process."""

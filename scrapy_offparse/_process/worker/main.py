@@ -1,0 +1,118 @@
+"""The main loop of a worker process."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from queue import SimpleQueue
+from typing import IO
+
+import psutil
+
+from scrapy_offparse._process.wire import channel
+from scrapy_offparse._process.wire.messages import Setup
+from scrapy_offparse._process.worker.job import Runner
+
+# lxml keeps every tag and attribute name that a thread has met until that thread ends.
+_JOBS_PER_THREAD = 100
+_BYTES_PER_THREAD = 16 << 20
+_STACK_BYTES = 16 << 20  # no less than a main thread has; macOS gives others 512 KB
+_NICENESS = 5  # with every core busy, the reactor must not be the one that waits
+_PR_SET_PDEATHSIG = 1
+
+
+def main(incoming: int, outgoing: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # A service manager signals every process, and the crawl needs us for its graceful stop.
+        signal.signal(number, lambda *_: None)
+    if sys.platform == "linux":
+        # Elsewhere the closing pipe ends us, unless C code that holds the GIL is stuck.
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError, AttributeError):
+        os.nice(_NICENESS)
+    with suppress(OSError, RuntimeError):
+        faulthandler.enable()
+    with open(incoming, "rb") as reader, open(outgoing, "wb") as writer:
+        _Worker(reader, writer).serve()
+
+
+class _Worker:
+    def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
+        self._writer = writer
+        self._jobs: SimpleQueue[list[bytes]] = SimpleQueue()
+        self._answers: SimpleQueue[bytes] = SimpleQueue()
+        self._asking = threading.Lock()
+        self._process = psutil.Process()
+        threading.Thread(target=self._read, args=(reader,), daemon=True).start()
+
+    def _read(self, reader: IO[bytes]) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                kind, *parts = channel.receive(reader)
+                if kind == channel.ANSWER:
+                    self._answers.put(parts[0])
+                else:
+                    self._jobs.put(parts)
+                del parts
+        os._exit(0)
+
+    def _ask(self, question: bytes) -> bytes:
+        with self._asking:
+            channel.send(self._writer, [channel.QUESTION, question])
+            return self._answers.get()
+
+    def serve(self) -> None:
+        try:
+            setup: Setup = pickle.loads(self._jobs.get()[0])
+            sys.argv = setup.argv
+            setup.modules.install()
+            for name in setup.preload:
+                with suppress(BaseException):  # the first job to need it reports why
+                    import_module(name)
+            runner = Runner(setup, self._ask)
+            gc.freeze()
+            gc.enable()
+            threading.stack_size(_STACK_BYTES)
+            channel.send(self._writer, [channel.READY])
+            while True:
+                thread = threading.Thread(target=self._work, args=(runner, setup.max_memory))
+                thread.start()
+                thread.join()
+        except BaseException:
+            _die()
+
+    def _work(self, runner: Runner, max_memory: int) -> None:
+        jobs = size = 0
+        try:
+            while jobs < _JOBS_PER_THREAD and size < _BYTES_PER_THREAD:
+                parts = self._jobs.get()
+                start = time.thread_time()
+                jobs, size = jobs + 1, size + len(parts[-1])
+                result = runner.run(*parts)
+                del parts
+                memory = self._process.memory_info().rss
+                retiring = 0 < max_memory < memory
+                usage = channel.USAGE.pack(memory, time.thread_time() - start, retiring)
+                channel.send(self._writer, [channel.RESULT, result, usage])
+                del result
+                if retiring:
+                    os._exit(0)
+        except BaseException:
+            _die()
+
+
+def _die() -> None:
+    if not isinstance(sys.exc_info()[1], BrokenPipeError):
+        traceback.print_exc(file=sys.__stderr__)
+    os._exit(1)

@@ -1,0 +1,1 @@
+"""The `scrapy offparse` command. Imported only when it runs."""

@@ -1,0 +1,142 @@
+"""Turn the replays into the result: what `--json` prints, and the report is drawn from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import mean, median
+from typing import Any
+
+from scrapy_offparse._trial.compare import Difference, Variation
+from scrapy_offparse._trial.model import POOLS, STOCK, Plan, Recorded, Replayed, Setup
+from scrapy_offparse._trial.verdict import decide, lines_to_paste, speeds
+
+
+@dataclass
+class Findings:
+    plan: Plan
+    setup: Setup
+    recorded: Recorded
+    runs: dict[str, Replayed]
+    # The stock replay that took one page at a time, so that each callback's cost is its own.
+    serial: Replayed
+    variation: Variation
+    differences: dict[str, list[Difference]]
+    order_matters: bool
+
+
+def summarise(findings: Findings) -> dict[str, Any]:
+    recorded, runs, variation = findings.recorded, findings.runs, findings.variation
+    pages = runs[STOCK].pages.values()
+    compared = [page for page in pages if page.callback not in variation.callbacks]
+    kinds = Counter(output.kind for page in compared for output in page.outputs)
+    verdict = decide(runs, recorded.pace, set(findings.differences), bool(kinds))
+    return {
+        "spider": findings.plan.spider,
+        "pages": recorded.pages,
+        "bytes": recorded.size,
+        "download_pages_per_second": recorded.pace and round(recorded.pace, 1),
+        "runs": {mode: _run(run, runs[STOCK]) for mode, run in runs.items()},
+        "callbacks": _callbacks(findings),
+        "compared": {f"{kind}s": kinds[kind] for kind in ("item", "request", "error")},
+        "differences": [_first(pool, found) for pool, found in findings.differences.items()],
+        "varying_fields": [
+            {"callback": callback, "kind": kind, "field": field}
+            for callback, kind, field in sorted(variation.fields)
+        ],
+        "varying_callbacks": sorted(variation.callbacks),
+        "notes": _notes(findings),
+        "verdict": verdict._asdict(),
+        "paste": lines_to_paste(verdict.pool, findings.setup, findings.plan.settings),
+    }
+
+
+def _run(run: Replayed, stock: Replayed) -> dict[str, Any]:
+    figures: dict[str, Any] = dict.fromkeys(
+        ("pages_per_second", "speedup", "reactor_cpu_ms_per_page", "worst_stall_ms", "warm_up_s")
+    )
+    if speeds(run) and run.first_lap:
+        speed = median(speeds(run))
+        reactor = sum(lap.reactor_seconds for lap in run.laps) / sum(lap.pages for lap in run.laps)
+        figures.update(
+            pages_per_second=round(speed, 1),
+            speedup=round(speed / median(speeds(stock)), 2) if speeds(stock) else None,
+            reactor_cpu_ms_per_page=round(1000 * reactor, 2),
+            worst_stall_ms=round(1000 * max(lap.worst_stall for lap in run.laps), 1),
+            warm_up_s=round(max(0.0, run.first_lap.seconds - run.first_lap.pages / speed), 2),
+        )
+    return {
+        **figures,
+        "peak_memory_mb": round(run.peak_memory / 2**20),
+        "laps": len(run.laps),
+        "other_load": round(run.other_load, 2),
+        "stats": run.stats,
+    }
+
+
+def _callbacks(findings: Findings) -> list[dict[str, Any]]:
+    costs: dict[str, list[float]] = {}
+    for page in findings.serial.pages.values():
+        if page.cpu_seconds is not None:
+            costs.setdefault(page.callback, []).append(page.cpu_seconds)
+    return [
+        {
+            "callback": name,
+            "calls": len(seconds),
+            "cpu_ms_per_call": round(1000 * mean(seconds), 2),
+            **{f"{pool}_pool": _placement(findings.runs[pool], name) for pool in POOLS},
+        }
+        for name, seconds in sorted(costs.items(), key=lambda entry: -sum(entry[1]))
+    ]
+
+
+def _placement(run: Replayed, callback: str) -> dict[str, Any]:
+    for row in run.placement:
+        if row["callback"] == callback:
+            return {key: row[key] for key in ("reactor", "thread", "process", "reason")}
+    calls = sum(p.callback == callback and p.cpu_seconds is not None for p in run.pages.values())
+    return {"reactor": calls, "thread": 0, "process": 0, "reason": None}
+
+
+def _first(pool: str, differences: list[Difference]) -> dict[str, Any]:
+    first = differences[0]._asdict()
+    del first["page"]
+    return {"pool": pool, "pages": len({difference.page for difference in differences}), **first}
+
+
+def _notes(findings: Findings) -> list[str]:
+    stock = findings.runs[STOCK]
+    called = [page for page in stock.pages.values() if page.cpu_seconds is not None]
+    notes = []
+    if len(called) < findings.recorded.pages:
+        notes.append(
+            f"Offline, the spider asked for only {len(called)} of the "
+            f"{findings.recorded.pages} pages that it had downloaded."
+        )
+    errors = [
+        output.fields
+        for page in called
+        for output in page.outputs
+        if output.kind == "error" and output.fields["(type)"] != "CloseSpider"
+    ]
+    if errors:
+        notes.append(
+            f"Under stock Scrapy, callbacks failed on {len(errors)} of {len(called)} pages, "
+            f"first with {errors[0]['(type)']}: {errors[0]['message'][:200]}"
+        )
+    if findings.order_matters:
+        notes.append(
+            "The output depends on the order in which responses arrive, under stock Scrapy too. "
+            "It was compared with what stock gives for the same order."
+        )
+    if stock.first_lap and stock.laps and stock.laps[-1].outputs < 0.9 * stock.first_lap.outputs:
+        notes.append(
+            "The spider yields less when it sees a page again, so the timed laps did less work "
+            "than a real crawl. Take the speeds as rough."
+        )
+    if names := findings.recorded.extensions_off:
+        notes.append(
+            f"These extensions were off, in case they store something: {', '.join(names)}. "
+            "Name one in -s EXTENSIONS to keep it."
+        )
+    return notes

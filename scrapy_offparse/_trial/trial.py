@@ -1,0 +1,130 @@
+"""Which crawls a trial runs, and in what order."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from scrapy_offparse._trial.compare import Difference, Variation, compare
+from scrapy_offparse._trial.launch import launch
+from scrapy_offparse._trial.model import POOLS, STOCK, Job, Plan, Replayed, TrialError
+from scrapy_offparse._trial.report import printable
+from scrapy_offparse._trial.summary import Findings, summarise
+
+
+def run(plan: Plan, *, log_file: str | None, show_log: bool) -> dict[str, Any]:
+    if log_file:
+        try:
+            Path(log_file).touch()
+        except OSError as error:
+            raise TrialError(f"Can't write the log to {log_file}: {error.strerror}.") from None
+    console = Console(stderr=True)
+    progress = Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.fields[pages]} pages"),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        # A drawing thread would compete with the crawl that is being timed.
+        auto_refresh=False,
+        disable=not console.is_terminal,
+    )
+    with (
+        _exit_on_signals(),
+        tempfile.TemporaryDirectory(prefix="offparse-") as folder,
+        progress,
+    ):
+        return summarise(_Trial(plan, Path(folder), progress, log_file, show_log).run())
+
+
+@dataclass
+class _Trial:
+    plan: Plan
+    folder: Path
+    progress: Progress
+    log_file: str | None
+    show_log: bool
+
+    def run(self) -> Findings:
+        self.progress.console.print(
+            "Callbacks and middlewares will run several times for each page. "
+            "Pipelines, feeds and extensions stay off.",
+            soft_wrap=True,
+        )
+        recorded, setup = self._crawl("Downloading", self.plan.pages, None)
+        pages = recorded.pages
+        runs: dict[str, Replayed] = {STOCK: self._crawl("Timing stock Scrapy", None, STOCK)}
+        for pool in POOLS:
+            runs[pool] = self._crawl(f"Timing the {pool} pool", None, pool)
+        # After the pools, so that a clock that ticked for one of them has ticked for this too.
+        again = self._crawl("Looking for fields that vary", pages, STOCK, list(runs[STOCK].pages))
+        variation = Variation.between(runs[STOCK], again)
+
+        differences: dict[str, list[Difference]] = {}
+        order_matters = False
+        for pool in POOLS:
+            suspects = {d.page for d in compare(runs[STOCK], runs[pool], variation)}
+            if not suspects:
+                continue
+            # The output of a spider with state depends on the order of responses under stock
+            # Scrapy too. A pool is wrong only if stock, given the same order, disagrees with it.
+            like_pool = self._crawl("Checking a difference", pages, STOCK, list(runs[pool].pages))
+            if found := [
+                d for d in compare(like_pool, runs[pool], variation) if d.page in suspects
+            ]:
+                differences[pool] = found
+            else:
+                order_matters = True
+        return Findings(
+            self.plan, setup, recorded, runs, again, variation, differences, order_matters
+        )
+
+    def _crawl(
+        self, label: str, total: int | None, mode: str | None, order: list[int] | None = None
+    ) -> Any:
+        if self.progress.disable:
+            print(f"{label}...", file=sys.stderr, flush=True)
+        task = self.progress.add_task(label, total=total, pages=0)
+        log = self.folder / "log"
+        try:
+            return launch(
+                Job(self.plan, self.folder, mode, order),
+                log,
+                lambda done: self.progress.update(task, completed=done, pages=done, refresh=True),
+            )
+        finally:
+            self.progress.update(task, total=1, completed=1)
+            if log.exists():
+                self._pass_on(log)
+
+    def _pass_on(self, log: Path) -> None:
+        if self.log_file:
+            with Path(self.log_file).open("ab") as output:
+                output.write(log.read_bytes())
+        elif self.show_log:
+            print(printable(log.read_text("utf-8", "replace")), end="", file=sys.stderr)
+
+
+@contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """Unwind on a kill or a closed terminal as on Ctrl-C, so that the clean-up runs."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # nohup has SIGHUP ignored, and means it.
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

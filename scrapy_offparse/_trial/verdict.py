@@ -1,0 +1,133 @@
+"""Decide whether a pool is worth turning on, and say what to paste."""
+
+from __future__ import annotations
+
+from statistics import median
+from typing import NamedTuple
+
+from scrapy_offparse._trial.model import ENOUGH_PAGES, POOLS, STOCK, Replayed, Setup
+
+# A replay leaves out the work of downloading, so less than this may be nothing in a real crawl.
+_WORTHWHILE = 1.15
+# A download slower than this share of what stock can process was waiting on the site.
+_WAITING = 1 / 3
+# With this share of the CPUs taken by other programs, a replay is slower than it would be alone.
+_CROWDED = 0.2
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    pool: str | None
+    message: str
+
+
+def speeds(run: Replayed) -> list[float]:
+    return sorted(lap.pages / lap.seconds for lap in run.laps if lap.pages)
+
+
+def decide(
+    runs: dict[str, Replayed], pace: float | None, differing: set[str], compared: bool
+) -> Verdict:
+    if differing:
+        pools = " or the ".join(pool for pool in POOLS if pool in differing)
+        return Verdict(
+            "differs",
+            None,
+            f"Don't use the {pools} pool with this spider as it is: the output differs. "
+            "Mark the callback above @on_reactor and try again.",
+        )
+    if not compared:
+        return Verdict("unclear", None, "Can't tell: the spider gave no output to compare.")
+    if not all(map(speeds, runs.values())):
+        return Verdict("unclear", None, "Can't tell: the crawl closed before it could be timed.")
+    pages = runs[STOCK].laps[0].pages
+    if pages < ENOUGH_PAGES:
+        return Verdict(
+            "unclear",
+            None,
+            f"The sample is too small to tell whether offloading helps. That takes at least "
+            f"{ENOUGH_PAGES} pages, and this trial had {pages}.",
+        )
+    return _by_speed(runs, pace)
+
+
+def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
+    stock = speeds(runs[STOCK])
+    gains = {pool: median(speeds(runs[pool])) / median(stock) for pool in POOLS}
+    # Processes cost memory, so they have to beat threads clearly.
+    threads_suffice = gains["thread"] >= max(_WORTHWHILE, gains["process"] / 1.1)
+    pool = "thread" if threads_suffice or gains["thread"] > gains["process"] else "process"
+    gain, best = gains[pool], speeds(runs[pool])
+
+    if pace is not None and pace < _WAITING * median(stock):
+        return Verdict(
+            "no_gain",
+            None,
+            f"Offloading won't speed this crawl up as it is set up. Pages arrived at {pace:,.1f} "
+            f"a second and stock Scrapy can process {median(stock):,.0f}, so the limit is the "
+            "site, the network or the politeness settings.",
+        )
+    # Crowding could have hidden a gain by slowing a pool, or faked one by slowing stock.
+    load = max(runs[mode].other_load for mode in (POOLS if gain < _WORTHWHILE else [STOCK]))
+    if load > _CROWDED:
+        return Verdict(
+            "unclear",
+            None,
+            f"Can't tell: the {pool} pool ran at {gain:.2f} times stock's speed, but other "
+            f"programs were using {load:.0%} of the CPUs. Try again on a quieter machine.",
+        )
+    if gain < _WORTHWHILE:
+        return Verdict(
+            "no_gain",
+            None,
+            f"Offloading won't help this spider on this machine: the better pool ran at "
+            f"{gain:.2f} times stock's speed.",
+        )
+    # The slower laps of the pool against the faster laps of stock.
+    if best[len(best) // 4] <= stock[-1 - len(stock) // 4]:
+        return Verdict(
+            "unclear",
+            None,
+            f"Can't tell: the {pool} pool ran at {gain:.2f} times stock's speed, but the laps "
+            "varied by as much. Try again on a quieter machine, or with more pages.",
+        )
+    return Verdict(
+        "helps",
+        pool,
+        f"The {pool} pool gives the same output at {gain:.2f} times stock's speed, "
+        "for as long as the site delivers pages that fast.",
+    )
+
+
+def lines_to_paste(pool: str | None, setup: Setup, overrides: dict[str, str]) -> list[str]:
+    if pool is None:
+        return []
+    values: dict[str, str] = {}
+    if not setup.has_middleware:
+        values["ADDONS"] = '{"scrapy_offparse.Addon": 500}'
+    if not setup.enabled:
+        values["OFFPARSE_ENABLED"] = "True"
+    if setup.pool != pool:
+        values["OFFPARSE_POOL"] = f'"{pool}"'
+    for name, value in overrides.items():
+        if name.startswith("OFFPARSE_") and name not in ("OFFPARSE_ENABLED", "OFFPARSE_POOL"):
+            values[name] = value
+
+    in_project: list[str] = []
+    in_spider: list[str] = []
+    for name, value in values.items():
+        line = f'"{name}": {value},' if name in setup.custom_settings else f"{name} = {value}"
+        if name == "ADDONS" and setup.has_other_addons:
+            line += "  # merged with the add-ons that you have"
+        (in_spider if name in setup.custom_settings else in_project).append(line)
+
+    lines = []
+    if in_project:
+        lines += ["# settings.py", *in_project, ""]
+    if in_spider:
+        lines += [f"# {setup.class_name}.custom_settings", *in_spider, ""]
+    if not setup.has_mixin:
+        bases = ", ".join(["OffloadSpider", *setup.bases])
+        lines += ["# the spider", "from scrapy_offparse import OffloadSpider", ""]
+        lines += [f"class {setup.class_name}({bases}):", ""]
+    return lines[:-1]
