@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scrapy_offparse._trial.model import Lap, Replayed, Setup
+from scrapy_offparse._trial.model import Lap, ProjectState, Replayed
 from scrapy_offparse._trial.verdict import decide, lines_to_paste
 
 pytestmark = pytest.mark.slow
@@ -242,7 +242,7 @@ def test_a_pool_is_recommended_only_for_a_clear_gain(thread, process, pace, outc
 
 
 def test_the_lines_to_paste_leave_out_what_the_project_has():
-    new = Setup("Shop", ["CrawlSpider"], False, False, False, True, "thread", set())
+    new = ProjectState("Shop", ["CrawlSpider"], False, False, False, True, "thread", set())
     assert lines_to_paste("process", new, {}) == [
         "# settings.py",
         'ADDONS = {"scrapy_offparse.Addon": 500}',

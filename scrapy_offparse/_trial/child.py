@@ -15,11 +15,11 @@ from scrapy.utils.project import get_project_settings, inside_project
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from scrapy_offparse._trial import settings as _settings
 from scrapy_offparse._trial.hooks import LastAddon, path_of
-from scrapy_offparse._trial.model import POOLS, Job, Setup, TrialError
+from scrapy_offparse._trial.model import POOLS, ProjectState, Stage, TrialError
 from scrapy_offparse._trial.record import Recorder
 from scrapy_offparse._trial.replay import Replayer
+from scrapy_offparse._trial.settings import force, pin
 from scrapy_offparse.addon import Addon
 from scrapy_offparse.middleware import OffloadMiddleware
 from scrapy_offparse.spider import OffloadSpider
@@ -27,36 +27,36 @@ from scrapy_offparse.spider import OffloadSpider
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
 
 
-def main(job_file: str) -> None:
-    job: Job = pickle.loads(Path(job_file).read_bytes())
+def main(stage_file: str) -> None:
+    stage: Stage = pickle.loads(Path(stage_file).read_bytes())
     answer: object
     try:
-        answer = _crawl(job)
+        answer = _crawl(stage)
     except TrialError as error:
         answer = error
-    job.answer.write_bytes(pickle.dumps(answer))
+    stage.answer.write_bytes(pickle.dumps(answer))
 
 
-def _crawl(job: Job) -> object:
+def _crawl(stage: Stage) -> object:
     project = get_project_settings()
     settings = project.copy()
-    settings.setdict(job.plan.settings, priority="cmdline")
-    _settings.pin(settings, job)
+    settings.setdict(stage.plan.settings, priority="cmdline")
+    pin(settings, stage)
     process = _crawler_process(settings)
-    spider_class = _load_spider(process, job.plan.spider)
-    offloading = job.mode in POOLS
+    spider_class = _load_spider(process, stage.plan.spider)
+    offloading = stage.mode in POOLS
 
     crawler = process.create_crawler(_with_mixin(spider_class) if offloading else spider_class)
     addons = {**crawler.settings.getdict("ADDONS"), path_of(LastAddon): LastAddon.ORDER}
     if offloading and not _lists(crawler.settings, "ADDONS", Addon):
         addons["scrapy_offparse.Addon"] = 500
-    _settings.force(crawler.settings, {"ADDONS": addons})
-    driver = Replayer(crawler, job) if job.mode else Recorder(crawler, job)
+    force(crawler.settings, {"ADDONS": addons})
+    driver = Replayer(crawler, stage) if stage.mode else Recorder(crawler, stage)
 
-    if error := _run(process, process.crawl(crawler, **job.plan.arguments)):
-        where = f" with the {job.mode} pool" if offloading else ""
+    if error := _run(process, process.crawl(crawler, **stage.plan.arguments)):
+        where = f" with the {stage.mode} pool" if offloading else ""
         raise TrialError(f"The crawl could not start{where}. {type(error).__name__}: {error}")
-    return driver.result() if job.mode else (driver.result(), _setup(spider_class, project))
+    return driver.result() if stage.mode else (driver.result(), _setup(spider_class, project))
 
 
 def _run(
@@ -112,10 +112,10 @@ def _with_mixin(spider_class: type[Spider]) -> type[Spider]:
     )
 
 
-def _setup(spider_class: type[Spider], project: Settings) -> Setup:
+def _setup(spider_class: type[Spider], project: Settings) -> ProjectState:
     settings = project.copy()
     spider_class.update_settings(settings)
-    return Setup(
+    return ProjectState(
         class_name=spider_class.__name__,
         bases=[base.__name__ for base in spider_class.__bases__ if base is not Spider],
         has_mixin=issubclass(spider_class, OffloadSpider),

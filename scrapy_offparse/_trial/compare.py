@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
-from scrapy_offparse._trial.model import Output, Page, Replayed
+from scrapy_offparse._trial.model import FlatOutput, Page, Replayed
 
 
 class Difference(NamedTuple):
@@ -87,7 +87,7 @@ def _on_page(number: int, stock: Page, other: Page) -> Iterator[Difference]:
                 yield Difference(*where, ours.kind, position, name, *values)
 
 
-def _summary(output: Output | None) -> str | None:
+def _summary(output: FlatOutput | None) -> str | None:
     if output is None:
         return None
     if output.kind == "request":

@@ -16,7 +16,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import Settings
 
-from scrapy_offparse._trial.model import Job
+from scrapy_offparse._trial.model import Stage
 from scrapy_offparse._trial.recording import INLINE, NUMBER, START, UNKNOWN
 
 # Beyond any project's middlewares, but short of the hand-off, which has to come last.
@@ -27,9 +27,9 @@ _drivers: WeakKeyDictionary[Crawler, Driver] = WeakKeyDictionary()
 class Driver(ABC):
     """The recorder or the replayer of one crawl."""
 
-    def __init__(self, crawler: Crawler, job: Job) -> None:
+    def __init__(self, crawler: Crawler, stage: Stage) -> None:
         self.crawler = crawler
-        self.job = job
+        self.stage = stage
         _drivers[crawler] = self
 
     @staticmethod
@@ -37,7 +37,7 @@ class Driver(ABC):
         return _drivers[crawler]
 
     def tick(self) -> None:
-        with self.job.progress.open("ab") as progress:
+        with self.stage.progress.open("ab") as progress:
             progress.write(b".")
 
     def label(self, request: Request, parent: int) -> None:

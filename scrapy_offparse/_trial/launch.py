@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from scrapy_offparse._trial.model import Job, Replayed, TrialError
+from scrapy_offparse._trial.model import Replayed, Stage, TrialError
 
 # `python -m` would put the working directory first, where a spider's file can hide a real module.
 _BOOT = (
@@ -28,34 +28,34 @@ _POLL_SECONDS = 0.1
 _STUCK_SECONDS = 300
 
 
-def launch(job: Job, log: Path, on_progress: Callable[[int], None]) -> Any:
-    job_file = job.folder / "job"
-    job_file.write_bytes(pickle.dumps(job))
-    job.progress.write_bytes(b"")
-    job.answer.unlink(missing_ok=True)
+def launch(stage: Stage, log: Path, on_progress: Callable[[int], None]) -> Any:
+    stage_file = stage.folder / "stage"
+    stage_file.write_bytes(pickle.dumps(stage))
+    stage.progress.write_bytes(b"")
+    stage.answer.unlink(missing_ok=True)
     with log.open("wb") as output:
         child = psutil.Popen(
-            [sys.executable, "-c", _BOOT, str(job_file), *sys.path],
+            [sys.executable, "-c", _BOOT, str(stage_file), *sys.path],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             # With TMPDIR, what a killed crawl leaves is removed along with the trial's folder.
-            env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, "TMPDIR": str(job.folder)},
+            env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, "TMPDIR": str(stage.folder)},
         )
         family = _Family(child)
         try:
-            _follow(job, child, family, on_progress)
+            _follow(stage, child, family, on_progress)
         finally:
             family.kill()
             child.wait()
 
-    if not job.answer.exists():
+    if not stage.answer.exists():
         tail = "\n".join(log.read_text("utf-8", "replace").splitlines()[-15:])
         raise TrialError(
-            f"The {_name(job)} ended early, with status {child.returncode}. "
+            f"The {_name(stage)} ended early, with status {child.returncode}. "
             f"Its last output:\n{tail}"
         )
-    answer = pickle.loads(job.answer.read_bytes())
+    answer = pickle.loads(stage.answer.read_bytes())
     if isinstance(answer, TrialError):
         raise answer
     if isinstance(answer, Replayed):
@@ -100,22 +100,22 @@ def _machine_seconds() -> tuple[float, float]:
 
 
 def _follow(
-    job: Job, child: psutil.Popen, family: _Family, on_progress: Callable[[int], None]
+    stage: Stage, child: psutil.Popen, family: _Family, on_progress: Callable[[int], None]
 ) -> None:
     pages = 0
     last_page_at = time.monotonic()
     while child.poll() is None:
         family.sample()
-        if (now_done := job.progress.stat().st_size) > pages:
+        if (now_done := stage.progress.stat().st_size) > pages:
             pages, last_page_at = now_done, time.monotonic()
-        elif job.mode and time.monotonic() - last_page_at > _STUCK_SECONDS:
+        elif stage.mode and time.monotonic() - last_page_at > _STUCK_SECONDS:
             raise TrialError(
-                f"The {_name(job)} got no further in {_STUCK_SECONDS} seconds. "
+                f"The {_name(stage)} got no further in {_STUCK_SECONDS} seconds. "
                 "The spider may be waiting for something that only a live crawl has."
             )
         on_progress(pages)
         time.sleep(_POLL_SECONDS)
 
 
-def _name(job: Job) -> str:
-    return f"{job.mode} replay" if job.mode else "download"
+def _name(stage: Stage) -> str:
+    return f"{stage.mode} replay" if stage.mode else "download"

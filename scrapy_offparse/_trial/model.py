@@ -28,7 +28,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Job:
+class Stage:
     """One crawl: the recording, or a replay of it."""
 
     plan: Plan
@@ -53,7 +53,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ProjectState:
     """How much of scrapy-offparse the project has already, leaving `-s` aside."""
 
     class_name: str
@@ -75,7 +75,7 @@ class Recorded:
     extensions_off: list[str]
 
 
-class Output(NamedTuple):
+class FlatOutput(NamedTuple):
     """An item, request or error, flattened so that it compares without its class at hand."""
 
     kind: str
@@ -86,7 +86,7 @@ class Output(NamedTuple):
 class Page:
     url: str
     callback: str
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[FlatOutput] = field(default_factory=list)
     # None if the response never reached the callback.
     cpu_seconds: float | None = None
 

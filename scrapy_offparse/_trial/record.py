@@ -16,17 +16,17 @@ from scrapy.http import Response
 from scrapy.settings import Settings
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_offparse._trial import settings as _settings
 from scrapy_offparse._trial.hooks import Driver
-from scrapy_offparse._trial.model import ENOUGH_PAGES, Job, Recorded, TrialError
-from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, Exchange, Recording
+from scrapy_offparse._trial.model import ENOUGH_PAGES, Recorded, Stage, TrialError
+from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, Downloads, Exchange
+from scrapy_offparse._trial.settings import isolate
 
 
 class Recorder(Driver):
-    def __init__(self, crawler: Crawler, job: Job) -> None:
-        super().__init__(crawler, job)
+    def __init__(self, crawler: Crawler, stage: Stage) -> None:
+        super().__init__(crawler, stage)
         self.begun: set[int] = set()
-        self._recording = Recording()
+        self._recording = Downloads()
         self._meta_before: WeakKeyDictionary[Request, set[str]] = WeakKeyDictionary()
         self._arrivals: list[float] = []
         self._size = 0
@@ -37,10 +37,10 @@ class Recorder(Driver):
 
     @property
     def full(self) -> bool:
-        return len(self.begun) >= self.job.plan.pages
+        return len(self.begun) >= self.stage.plan.pages
 
     def configure(self, settings: Settings) -> None:
-        self._extensions_off = _settings.isolate(settings, self.job, LimitedScheduler)
+        self._extensions_off = isolate(settings, self.stage, LimitedScheduler)
 
     def number(self, request: Request, parent: int) -> int:
         return self._recording.add(request, parent)
@@ -74,7 +74,7 @@ class Recorder(Driver):
         if not self._arrivals:
             cause = self._last_outcome or "The spider sent no request."
             raise TrialError(f"The crawl got no pages, so there is nothing to try. {cause}")
-        self.job.recording.write_bytes(pickle.dumps(self._recording))
+        self.stage.recording.write_bytes(pickle.dumps(self._recording))
         return Recorded(len(self._arrivals), self._size, self._pace(), self._extensions_off)
 
     def _pace(self) -> float | None:

@@ -72,7 +72,7 @@ class Exchange:
 
 
 @dataclass
-class Recording:
+class Downloads:
     # A request's number is its index here.
     requests: list[Signature] = field(default_factory=list)
     children: dict[int, list[int]] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Recording:
 class Player:
     """Hands out each recorded page once, until it is rewound."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Downloads) -> None:
         self._recording = recording
         self._known = set(recording.requests)
         self._downloaded = {recording.requests[number]: number for number in recording.exchanges}

@@ -23,20 +23,20 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._dispatch import callbacks as _callbacks
-from scrapy_offparse._trial import settings as _settings
+from scrapy_offparse._dispatch.callbacks import find
 from scrapy_offparse._trial.hooks import Driver
 from scrapy_offparse._trial.meter import Meter
-from scrapy_offparse._trial.model import POOLS, Job, Page, Replayed, TrialError
-from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, START, UNKNOWN, Player, Recording
+from scrapy_offparse._trial.model import POOLS, Page, Replayed, Stage, TrialError
+from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, START, UNKNOWN, Downloads, Player
+from scrapy_offparse._trial.settings import go_offline, isolate
 from scrapy_offparse._trial.snapshot import snapshot
 from scrapy_offparse.middleware import OffloadMiddleware
 
 
 class Replayer(Driver):
-    def __init__(self, crawler: Crawler, job: Job) -> None:
-        super().__init__(crawler, job)
-        recording: Recording = pickle.loads(job.recording.read_bytes())
+    def __init__(self, crawler: Crawler, stage: Stage) -> None:
+        super().__init__(crawler, stage)
+        recording: Downloads = pickle.loads(stage.recording.read_bytes())
         self._starts = recording.children.get(START, [])
         self._player = Player(recording)
         self._meter = Meter()
@@ -53,8 +53,8 @@ class Replayer(Driver):
         return self._result.first_lap is None
 
     def configure(self, settings: Settings) -> None:
-        _settings.isolate(settings, self.job, ReplayScheduler)
-        _settings.go_offline(settings)
+        isolate(settings, self.stage, ReplayScheduler)
+        go_offline(settings)
         # Connected only now, to run after the spider's own handler has had its chance to add work.
         self.crawler.signals.connect(self._on_idle, signals.spider_idle)
 
@@ -91,7 +91,7 @@ class Replayer(Driver):
         if self._in_first_lap and number in self._requests:
             url = outcome.url if isinstance(outcome, Response) else request.url
             assert self.crawler.spider
-            name = _callbacks.find(self.crawler.spider, self._requests[number]).name
+            name = find(self.crawler.spider, self._requests[number]).name
             self._latest(number, Page(url, name)).url = url
 
     def calling(self, response: Response) -> None:
@@ -174,7 +174,7 @@ class Replayer(Driver):
             self._note_placement()
         else:
             self._result.laps.append(lap)
-        if self.job.order is None and lap.pages and not self._meter.has_enough(self._result.laps):
+        if self.stage.order is None and lap.pages and not self._meter.has_enough(self._result.laps):
             self._player.rewind()
             if self._request_again(self._starts) or self._request_again(self._requests):
                 return
@@ -190,7 +190,7 @@ class Replayer(Driver):
 
     def _note_placement(self) -> None:
         middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
-        if self.job.mode in POOLS and middleware:
+        if self.stage.mode in POOLS and middleware:
             assert self.crawler.stats
             self._result.placement = [dict(row) for row in middleware._offloader.report()]
             self._result.stats = {
@@ -200,7 +200,9 @@ class Replayer(Driver):
             }
 
     def result(self) -> Replayed:
-        if self.job.mode in POOLS and not self.crawler.get_downloader_middleware(OffloadMiddleware):
+        if self.stage.mode in POOLS and not self.crawler.get_downloader_middleware(
+            OffloadMiddleware
+        ):
             raise TrialError(
                 "The project turns OffloadMiddleware off in DOWNLOADER_MIDDLEWARES, so the pools "
                 "can't be tried. Remove that entry."
@@ -216,7 +218,7 @@ class ReplayScheduler(BaseScheduler):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._replayer: Replayer = Driver.of(crawler)
-        order = self._replayer.job.order
+        order = self._replayer.stage.order
         self._rank = None if order is None else {page: rank for rank, page in enumerate(order)}
         self._queue: list[tuple[int, int, Request]] = []
         self._arrival = itertools.count()

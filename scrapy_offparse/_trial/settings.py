@@ -9,7 +9,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings, default
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse._trial.hooks import path_of
-from scrapy_offparse._trial.model import POOLS, Job
+from scrapy_offparse._trial.model import POOLS, Stage
 
 _ABOVE_ALL = max(SETTINGS_PRIORITIES.values()) + 1000
 
@@ -56,23 +56,23 @@ def force(settings: BaseSettings, values: dict[str, Any]) -> None:
     settings.setdict(values, priority=_ABOVE_ALL)
 
 
-def pin(settings: BaseSettings, job: Job) -> None:
+def pin(settings: BaseSettings, stage: Stage) -> None:
     """Fix what is read before add-ons run: by logging, and by the spider's from_crawler."""
-    force(settings, {**_NO_WRITING, "OFFPARSE_ENABLED": job.mode in POOLS})
-    if job.mode in POOLS:
-        force(settings, {"OFFPARSE_POOL": job.mode})
+    force(settings, {**_NO_WRITING, "OFFPARSE_ENABLED": stage.mode in POOLS})
+    if stage.mode in POOLS:
+        force(settings, {"OFFPARSE_POOL": stage.mode})
 
 
-def isolate(settings: Settings, job: Job, scheduler: type) -> list[str]:
+def isolate(settings: Settings, stage: Stage, scheduler: type) -> list[str]:
     """Turn off whatever stores things, and return the names of the extensions among it."""
     # Again, since add-ons change dictionaries in place, whatever their priority.
-    pin(settings, job)
+    pin(settings, stage)
     force(settings, {"SCHEDULER": path_of(scheduler)})
     for name in _BUILT_IN_ONLY:
         if settings[name] and not _is_built_in(settings[name]):
             force(settings, {name: getattr(default_settings, name)})
 
-    asked_for = BaseSettings(job.plan.settings).getdict("EXTENSIONS")
+    asked_for = BaseSettings(stage.plan.settings).getdict("EXTENSIONS")
     extensions = settings.getdict("EXTENSIONS")
     off = [
         key

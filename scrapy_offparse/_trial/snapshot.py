@@ -11,20 +11,20 @@ from itemadapter import ItemAdapter
 from parsel import Selector
 from scrapy import Request, Spider
 
-from scrapy_offparse._trial.model import Output
+from scrapy_offparse._trial.model import FlatOutput
 from scrapy_offparse._trial.recording import NUMBER
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _MAX_DEPTH = 30
 
 
-def snapshot(output: Any) -> Output:
+def snapshot(output: Any) -> FlatOutput:
     if isinstance(output, BaseException):
         message = getattr(output, "reason", output)
-        return Output(
+        return FlatOutput(
             "error", {"(type)": type(output).__name__, "message": _ADDRESS.sub("", str(message))}
         )
-    return Output("request" if isinstance(output, Request) else "item", dict(_flatten(output)))
+    return FlatOutput("request" if isinstance(output, Request) else "item", dict(_flatten(output)))
 
 
 def _flatten(value: Any, path: str = "", inside: tuple[int, ...] = ()) -> Iterator[tuple[str, str]]:

@@ -8,14 +8,14 @@ from statistics import mean, median
 from typing import Any
 
 from scrapy_offparse._trial.compare import Difference, Variation
-from scrapy_offparse._trial.model import POOLS, STOCK, Plan, Recorded, Replayed, Setup
+from scrapy_offparse._trial.model import POOLS, STOCK, Plan, ProjectState, Recorded, Replayed
 from scrapy_offparse._trial.verdict import decide, lines_to_paste, speeds
 
 
 @dataclass
 class Findings:
     plan: Plan
-    setup: Setup
+    project: ProjectState
     recorded: Recorded
     runs: dict[str, Replayed]
     # The stock replay that took one page at a time, so that each callback's cost is its own.
@@ -47,7 +47,7 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "varying_callbacks": sorted(variation.callbacks),
         "notes": _notes(findings),
         "verdict": verdict._asdict(),
-        "paste": lines_to_paste(verdict.pool, findings.setup, findings.plan.settings),
+        "paste": lines_to_paste(verdict.pool, findings.project, findings.plan.settings),
     }
 
 

@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from scrapy_offparse._trial.compare import Difference, Variation, compare
 from scrapy_offparse._trial.launch import launch
-from scrapy_offparse._trial.model import POOLS, STOCK, Job, Plan, Replayed, TrialError
+from scrapy_offparse._trial.model import POOLS, STOCK, Plan, Replayed, Stage, TrialError
 from scrapy_offparse._trial.report import printable
 from scrapy_offparse._trial.summary import Findings, summarise
 
@@ -61,7 +61,7 @@ class _Trial:
             "Pipelines, feeds and extensions stay off.",
             soft_wrap=True,
         )
-        recorded, setup = self._crawl("Downloading", self.plan.pages, None)
+        recorded, project = self._crawl("Downloading", self.plan.pages, None)
         pages = recorded.pages
         runs: dict[str, Replayed] = {STOCK: self._crawl("Timing stock Scrapy", None, STOCK)}
         for pool in POOLS:
@@ -86,7 +86,7 @@ class _Trial:
             else:
                 order_matters = True
         return Findings(
-            self.plan, setup, recorded, runs, again, variation, differences, order_matters
+            self.plan, project, recorded, runs, again, variation, differences, order_matters
         )
 
     def _crawl(
@@ -98,7 +98,7 @@ class _Trial:
         log = self.folder / "log"
         try:
             return launch(
-                Job(self.plan, self.folder, mode, order),
+                Stage(self.plan, self.folder, mode, order),
                 log,
                 lambda done: self.progress.update(task, completed=done, pages=done, refresh=True),
             )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 from typing import NamedTuple
 
-from scrapy_offparse._trial.model import ENOUGH_PAGES, POOLS, STOCK, Replayed, Setup
+from scrapy_offparse._trial.model import ENOUGH_PAGES, POOLS, STOCK, ProjectState, Replayed
 
 # A replay leaves out the work of downloading, so less than this may be nothing in a real crawl.
 _WORTHWHILE = 1.15
@@ -15,7 +15,7 @@ _WAITING = 1 / 3
 _CROWDED = 0.2
 
 
-class Verdict(NamedTuple):
+class Advice(NamedTuple):
     outcome: str
     pool: str | None
     message: str
@@ -27,22 +27,22 @@ def speeds(run: Replayed) -> list[float]:
 
 def decide(
     runs: dict[str, Replayed], pace: float | None, differing: set[str], compared: bool
-) -> Verdict:
+) -> Advice:
     if differing:
         pools = " or the ".join(pool for pool in POOLS if pool in differing)
-        return Verdict(
+        return Advice(
             "differs",
             None,
             f"Don't use the {pools} pool with this spider as it is: the output differs. "
             "Mark the callback above @on_reactor and try again.",
         )
     if not compared:
-        return Verdict("unclear", None, "Can't tell: the spider gave no output to compare.")
+        return Advice("unclear", None, "Can't tell: the spider gave no output to compare.")
     if not all(map(speeds, runs.values())):
-        return Verdict("unclear", None, "Can't tell: the crawl closed before it could be timed.")
+        return Advice("unclear", None, "Can't tell: the crawl closed before it could be timed.")
     pages = runs[STOCK].laps[0].pages
     if pages < ENOUGH_PAGES:
-        return Verdict(
+        return Advice(
             "unclear",
             None,
             f"The sample is too small to tell whether offloading helps. That takes at least "
@@ -51,7 +51,7 @@ def decide(
     return _by_speed(runs, pace)
 
 
-def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
+def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Advice:
     stock = speeds(runs[STOCK])
     gains = {pool: median(speeds(runs[pool])) / median(stock) for pool in POOLS}
     # Processes cost memory, so they have to beat threads clearly.
@@ -60,7 +60,7 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
     gain, best = gains[pool], speeds(runs[pool])
 
     if pace is not None and pace < _WAITING * median(stock):
-        return Verdict(
+        return Advice(
             "no_gain",
             None,
             f"Offloading won't speed this crawl up as it is set up. Pages arrived at {pace:,.1f} "
@@ -70,14 +70,14 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
     # Crowding could have hidden a gain by slowing a pool, or faked one by slowing stock.
     load = max(runs[mode].other_load for mode in (POOLS if gain < _WORTHWHILE else [STOCK]))
     if load > _CROWDED:
-        return Verdict(
+        return Advice(
             "unclear",
             None,
             f"Can't tell: the {pool} pool ran at {gain:.2f} times stock's speed, but other "
             f"programs were using {load:.0%} of the CPUs. Try again on a quieter machine.",
         )
     if gain < _WORTHWHILE:
-        return Verdict(
+        return Advice(
             "no_gain",
             None,
             f"Offloading won't help this spider on this machine: the better pool ran at "
@@ -85,13 +85,13 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
         )
     # The slower laps of the pool against the faster laps of stock.
     if best[len(best) // 4] <= stock[-1 - len(stock) // 4]:
-        return Verdict(
+        return Advice(
             "unclear",
             None,
             f"Can't tell: the {pool} pool ran at {gain:.2f} times stock's speed, but the laps "
             "varied by as much. Try again on a quieter machine, or with more pages.",
         )
-    return Verdict(
+    return Advice(
         "helps",
         pool,
         f"The {pool} pool gives the same output at {gain:.2f} times stock's speed, "
@@ -99,15 +99,15 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Verdict:
     )
 
 
-def lines_to_paste(pool: str | None, setup: Setup, overrides: dict[str, str]) -> list[str]:
+def lines_to_paste(pool: str | None, project: ProjectState, overrides: dict[str, str]) -> list[str]:
     if pool is None:
         return []
     values: dict[str, str] = {}
-    if not setup.has_middleware:
+    if not project.has_middleware:
         values["ADDONS"] = '{"scrapy_offparse.Addon": 500}'
-    if not setup.enabled:
+    if not project.enabled:
         values["OFFPARSE_ENABLED"] = "True"
-    if setup.pool != pool:
+    if project.pool != pool:
         values["OFFPARSE_POOL"] = f'"{pool}"'
     for name, value in overrides.items():
         if name.startswith("OFFPARSE_") and name not in ("OFFPARSE_ENABLED", "OFFPARSE_POOL"):
@@ -116,18 +116,18 @@ def lines_to_paste(pool: str | None, setup: Setup, overrides: dict[str, str]) ->
     in_project: list[str] = []
     in_spider: list[str] = []
     for name, value in values.items():
-        line = f'"{name}": {value},' if name in setup.custom_settings else f"{name} = {value}"
-        if name == "ADDONS" and setup.has_other_addons:
+        line = f'"{name}": {value},' if name in project.custom_settings else f"{name} = {value}"
+        if name == "ADDONS" and project.has_other_addons:
             line += "  # merged with the add-ons that you have"
-        (in_spider if name in setup.custom_settings else in_project).append(line)
+        (in_spider if name in project.custom_settings else in_project).append(line)
 
     lines = []
     if in_project:
         lines += ["# settings.py", *in_project, ""]
     if in_spider:
-        lines += [f"# {setup.class_name}.custom_settings", *in_spider, ""]
-    if not setup.has_mixin:
-        bases = ", ".join(["OffloadSpider", *setup.bases])
+        lines += [f"# {project.class_name}.custom_settings", *in_spider, ""]
+    if not project.has_mixin:
+        bases = ", ".join(["OffloadSpider", *project.bases])
         lines += ["# the spider", "from scrapy_offparse import OffloadSpider", ""]
-        lines += [f"class {setup.class_name}({bases}):", ""]
+        lines += [f"class {project.class_name}({bases}):", ""]
     return lines[:-1]

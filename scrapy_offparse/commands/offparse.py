@@ -62,18 +62,17 @@ class Command(ScrapyCommand):
         if opts.loglevel:
             settings["LOG_LEVEL"] = opts.loglevel
 
-        from scrapy_offparse._trial import report as _report
-        from scrapy_offparse._trial import trial as _trial
+        from scrapy_offparse._trial import report, trial
         from scrapy_offparse._trial.model import Plan, TrialError
 
         try:
-            result = _trial.run(
+            result = trial.run(
                 Plan(args[0], opts.pages, arguments, settings),
                 log_file=opts.logfile,
                 show_log=bool(opts.loglevel) and not opts.logfile,
             )
         except TrialError as error:
-            print(f"scrapy offparse: {_report.printable(str(error))}", file=sys.stderr)
+            print(f"scrapy offparse: {report.printable(str(error))}", file=sys.stderr)
             self.exitcode = 2
         except KeyboardInterrupt:
             print("scrapy offparse: interrupted", file=sys.stderr)
@@ -82,7 +81,7 @@ class Command(ScrapyCommand):
             if opts.json:
                 print(json.dumps(result, indent=2))
             else:
-                _report.show(result)
+                report.show(result)
             self.exitcode = 1 if result["differences"] else 0
 
 
