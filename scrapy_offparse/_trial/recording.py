@@ -7,14 +7,15 @@ number, kept in its meta through redirects and retries, and filed under the page
 
 from __future__ import annotations
 
-import copy
 import pickle
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import Response, TextResponse
+from scrapy.http import Response
+
+from scrapy_offparse._compat.http import rebuild_response, response_fields
 
 NUMBER = "offparse_trial_page"
 
@@ -42,31 +43,38 @@ class Exchange:
     # What the downloader added, such as download_latency.
     meta: dict[str, Any]
     outcome: type[Response] | type[BaseException]
-    fields: dict[str, Any]
+    # Pickled at once, because middlewares go on to change the originals, in each lap too.
+    fields: bytes
+    body: bytes
 
     @classmethod
     def of(
         cls, request: Request, outcome: Response | BaseException, meta_before: set[str] | None
     ) -> Exchange:
         added = request.meta.keys() - meta_before if meta_before is not None else ()
+        kind = next(kind for kind in type(outcome).__mro__ if _pickles(kind))
+        if isinstance(outcome, Response):
+            fields, body = _detached(response_fields(outcome), kind), outcome.body
+        else:
+            fields, body = _error_fields(outcome), b""
         return cls(
             signature(request),
             intercepted=meta_before is None,
             meta=_portable({key: request.meta[key] for key in added}),
-            outcome=next(kind for kind in type(outcome).__mro__ if _pickles(kind)),
-            fields=_response_fields(outcome)
-            if isinstance(outcome, Response)
-            else _error_fields(outcome),
+            outcome=kind,
+            fields=pickle.dumps(fields),
+            body=body,
         )
 
     def play(self, request: Request) -> Response:
         request.meta.update(self.meta)
+        fields = pickle.loads(self.fields)
         if issubclass(self.outcome, Response):
             # It keeps its recorded URL, so relative links lead to recorded pages.
-            return self.outcome(**copy.deepcopy(self.fields))
+            return rebuild_response(self.outcome, fields, self.body)
         # Exception constructors follow no convention.
         error = self.outcome.__new__(self.outcome)
-        for name, value in self.fields.items():
+        for name, value in fields.items():
             setattr(error, name, value)
         raise error
 
@@ -134,18 +142,14 @@ class Player:
         return exchange.play(request)
 
 
-def _response_fields(response: Response) -> dict[str, Any]:
-    names = set(response.attributes) - {"request", "certificate", "encoding", "headers", "flags"}
-    fields = _portable({name: getattr(response, name) for name in names})
-    # Copies, because middlewares go on to change the originals.
-    fields["headers"] = {name: list(response.headers.getlist(name)) for name in response.headers}
-    fields["flags"] = list(response.flags)
-    if isinstance(response, TextResponse) and b"Content-Encoding" not in response.headers:
-        # Working the encoding out is part of a page's cost, so keep only one that was imposed.
-        plain = TextResponse(response.url, headers=response.headers, body=response.body)
-        if plain.encoding != response.encoding:
-            fields["encoding"] = response.encoding
-    return fields
+def _detached(fields: dict[str, Any], kind: type) -> dict[str, Any]:
+    """A response's fields, with None for the request and for whatever else is live."""
+    return {
+        name: value if name != "request" and _pickles(value) else None
+        for name, value in fields.items()
+        # A base that stands in for a class that doesn't pickle may have only its own slots.
+        if kind.__dictoffset__ or hasattr(kind, name)
+    }
 
 
 def _error_fields(error: BaseException) -> dict[str, Any]:
@@ -159,6 +163,6 @@ def _portable(values: dict[str, Any]) -> dict[str, Any]:
 def _pickles(value: object) -> bool:
     try:
         pickle.loads(pickle.dumps(value))
-    except Exception:
+    except Exception:  # pickling runs the value's own code, which may raise anything
         return False
     return True

@@ -120,7 +120,7 @@ class Replayer(Driver):
                 # An item counts as it is when yielded; a request's meta is read only later.
                 kept.append(None if isinstance(output, Request) else snapshot(output))
                 overhead += time.thread_time() - began
-        except Exception as raised:
+        except Exception as raised:  # whatever a callback raises is output; raised again below
             error = raised
         page = self._finish(response, overhead)
         page.outputs += [

@@ -77,5 +77,5 @@ def _describe(value: Any) -> str:
         return value.__name__
     try:
         return _ADDRESS.sub("", repr(value))
-    except Exception:
+    except Exception:  # a user's __repr__ may raise anything
         return f"<{type(value).__name__}>"
