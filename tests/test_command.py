@@ -16,8 +16,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+from scrapy import Request
+from scrapy.http import HtmlResponse
 
 from scrapy_offparse._trial.model import Lap, ProjectState, Replayed
+from scrapy_offparse._trial.recording import Exchange
 from scrapy_offparse._trial.verdict import decide, lines_to_paste
 
 pytestmark = pytest.mark.slow
@@ -81,7 +84,7 @@ class Project:
     def files(self):
         return {path for path in self.root.rglob("*") if "__pycache__" not in path.parts}
 
-    def start(self, *args):
+    def start(self, *args, **options):
         address = f"site=http://127.0.0.1:{self.site.server_port}"
         return subprocess.Popen(
             [sys.executable, "-m", "scrapy", *args, "-a", address, "-s", "OFFPARSE_MIN_SIZE=0"],
@@ -91,14 +94,18 @@ class Project:
                 "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",
                 "TMPDIR": str(self.root / "tmp"),
                 "no_proxy": "*",
+                "COLUMNS": "80",
+                # Under a limit on file size, Python would leave cut-off bytecode behind.
+                "PYTHONDONTWRITEBYTECODE": "1",
             },
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            **options,
         )
 
-    def run(self, *args):
-        with self.start(*args) as process:
+    def run(self, *args, **options):
+        with self.start(*args, **options) as process:
             try:
                 out, err = process.communicate(timeout=180)
             finally:
@@ -134,7 +141,8 @@ def test_replays_repeat_an_awkward_crawl_without_the_network(project):
     result, log = project.trial("awkward", "-L", "WARNING")
 
     assert project.site.hits == stock_hits
-    assert re.findall("TITLES (.*)", log) == titles * 5
+    assert re.findall("TITLES (.*)", log) == titles * 6
+    assert "closed() is called several times, with trial data" in log.splitlines()[0]
     assert not re.search(r"scrapy_offparse.*Warning|Warning.*scrapy_offparse", log)
     assert result["differences"] == []
     assert result["compared"] == {"items": len(json.loads(titles[0])), "requests": 10, "errors": 0}
@@ -142,8 +150,9 @@ def test_replays_repeat_an_awkward_crawl_without_the_network(project):
         {"callback": "Awkward.parse", "kind": "request", "field": "url"},
         {"callback": "Awkward.parse_page", "kind": "item", "field": "scraped_at"},
     ]
-    assert callback(result, "Awkward.parse_page")["process_pool"]["process"] > 0
-    assert callback(result, "Awkward.parse_last")["process_pool"]["reactor"] == 1
+    for pool in ("process_pool", "auto_pool"):
+        assert callback(result, "Awkward.parse_page")[pool]["process"] > 0
+        assert callback(result, "Awkward.parse_last")[pool]["reactor"] == 1
     assert result["verdict"]["outcome"] == "unclear"
     assert "too small" in result["verdict"]["message"]
 
@@ -158,6 +167,8 @@ def test_a_trial_keeps_to_its_pages_and_stores_nothing_whatever_the_spider_sets(
     assert result["compared"] == {"items": 11, "requests": 60, "errors": 0}
     assert result["differences"] == result["varying_fields"] == []
     assert callback(result, "Hoarder.parse_page")["process_pool"]["process"] > 0
+    assert callback(result, "Hoarder.parse_page")["auto_pool"]["process"] == 11
+    assert list(result["runs"]) == ["stock", "thread", "process", "auto"]
     assert result["runs"]["thread"]["stats"]["offparse/trees/built"] > 0
     assert "trial_shop.stores.Extension" in result["notes"][-1]
 
@@ -166,9 +177,24 @@ def test_output_that_depends_on_response_order_is_no_difference(project):
     result, _ = project.trial("counter", "--pages", "15")
 
     assert result["differences"] == result["varying_fields"] == result["varying_callbacks"] == []
-    placement = callback(result, "Counter.parse")["process_pool"]
-    assert placement["process"] == 0
-    assert "self." in placement["reason"]
+
+
+def test_callbacks_on_the_reactor_are_listed_by_the_time_that_they_cost(project):
+    done = project.run("offparse", "anchored", "-L", "ERROR")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    tables, _, rest = done.stdout.partition("\nThread pool:\n")
+    assert max(map(len, tables.splitlines())) <= 80
+    assert re.search(r"parse_free +8 +[\d.]+ ms +8 reactor +8 process +8 process", tables)
+    auto = rest.partition("Auto pool:\n")[2].partition("\n\n")[0]
+    kept = re.findall(r"([\d,.]+) ms on the reactor: Anchored\.(\w+)", auto)
+    assert [name for _, name in kept] == ["parse_often", "parse_rare"]
+    often, rare = (float(cost.replace(",", "")) for cost, _ in kept)
+    assert often > rare > 0
+    assert "engine" in auto
+    assert "Output equals stock's in every pool: 17 items" in rest
+    mixins = dict(re.findall(r"MIXIN (\w+) (\w+)", done.stderr))
+    assert (mixins["process"], mixins["auto"]) == ("True", "False")
 
 
 def test_a_real_difference_is_shown_as_plain_text_with_status_1(project):
@@ -186,8 +212,10 @@ def test_a_real_difference_is_shown_as_plain_text_with_status_1(project):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["nobody"], "no spider named 'nobody'. The project has: awkward, counter"),
+        (["nobody"], "no spider named 'nobody'. The project has: anchored, awkward"),
         (["missing"], "got no pages, so there is nothing to try. http"),
+        (["piped"], "reads standard input, which is empty in a trial"),
+        (["prompting"], "reads standard input, which is empty in a trial"),
         (["missing", "--pages", "0"], "--pages: needs a whole number above 0"),
         (["missing", "-O", "items.json"], "Unknown option -O"),
     ],
@@ -197,6 +225,40 @@ def test_a_trial_that_cannot_run_says_why(project, args, message):
 
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert project.files() == project.files_before
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["misconfigured"], "OFFPARSE_WORKERS is 'many'"),
+        (["hoarder", "-s", "OFFPARSE_POOL=fibre"], "OFFPARSE_POOL is 'fibre'"),
+        (["hoarder", "-s", "OFFPARSE_ENABLED=maybe"], "OFFPARSE_ENABLED is 'maybe'"),
+    ],
+)
+def test_a_bad_setting_is_refused_before_any_download(project, args, message):
+    done = project.run("offparse", *args)
+
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.splitlines()[-1].startswith(f"scrapy offparse: {message}")
+    assert not project.site.hits
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sets a POSIX resource limit")
+@pytest.mark.parametrize("room", [0, 50, 100_000], ids=["no folder", "no room", "too little room"])
+def test_an_unusable_temporary_folder_gets_one_line_and_status_2(project, room):
+    import resource
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    done = project.run("offparse", "hoarder", "--pages", "3", preexec_fn=limit_file_size)
+
+    assert (done.returncode, done.stdout) == (2, "")
+    assert re.fullmatch(
+        "scrapy offparse: Can't keep .* Set TMPDIR .*", done.stderr.splitlines()[-1]
+    )
     assert "Traceback" not in done.stderr
     assert project.files() == project.files_before
 
@@ -220,6 +282,52 @@ def test_an_interrupted_trial_leaves_no_file_or_process(project, number):
     assert project.files() == project.files_before
 
 
+class Rendered(HtmlResponse):
+    pass
+
+
+def test_a_recorded_response_is_as_it_was_downloaded_in_every_lap():
+    request = Request("http://127.0.0.1/")
+    response = Rendered(
+        request.url, body=b"\xe9", encoding="cp1251", headers={"A": "1"}, request=request
+    )
+    response.title, response.browser = "Shop", threading.Lock()
+    exchange = Exchange.of(request, response, set())
+
+    for _ in range(2):
+        response.headers["A"] = "changed by a middleware"
+        response.flags.append("changed")
+        response = exchange.play(request)
+        assert (type(response), response.text, response.title) == (Rendered, "\u0439", "Shop")
+        assert (response.headers["A"], response.flags) == (b"1", [])
+        assert response.request is response.browser is None
+
+
+def test_a_response_of_a_class_that_does_not_pickle_comes_back_as_its_base():
+    class Local(HtmlResponse):
+        pass
+
+    request, response = Request("http://127.0.0.1/"), Local("http://127.0.0.1/", body=b"<p>a")
+    response.extra = 1
+    played = Exchange.of(request, response, set()).play(request)
+
+    assert (type(played), played.css("p::text").get()) == (HtmlResponse, "a")
+
+
+NEW = ProjectState(
+    class_name="Shop",
+    bases=["CrawlSpider"],
+    has_mixin=False,
+    has_addon=False,
+    has_middleware=False,
+    has_other_addons=False,
+    enabled=True,
+    pool="thread",
+    custom_settings=set(),
+)
+READY = replace(NEW, has_mixin=True, has_middleware=True)
+
+
 def laps(*speeds, other_load=0):
     return Replayed(laps=[Lap(60, 60, 60 / speed, 0, 0) for speed in speeds], other_load=other_load)
 
@@ -237,13 +345,39 @@ def laps(*speeds, other_load=0):
     ids=["processes win", "threads suffice", "small gain", "slow site", "noisy", "crowded"],
 )
 def test_a_pool_is_recommended_only_for_a_clear_gain(thread, process, pace, outcome, pool):
-    runs = {"stock": laps(98, 100, 102), "thread": thread, "process": process}
-    assert decide(runs, pace, differing=set(), compared=True)[:2] == (outcome, pool)
+    runs = {"stock": laps(98, 100, 102), "thread": thread, "process": process, "auto": thread}
+    assert decide(runs, pace, set(), True, READY)[:2] == (outcome, pool)
+
+
+@pytest.mark.parametrize(
+    ("state", "thread", "process", "auto", "pool"),
+    [
+        (NEW, 100, 195, 180, "auto"),
+        (NEW, 100, 200, 180, "process"),
+        (NEW, 145, 100, 140, "auto"),
+        (NEW, 160, 165, 140, "thread"),
+        (NEW, 100, 120, 112, "process"),
+        (READY, 140, 145, 150, "thread"),
+        (READY, 100, 185, 180, "auto"),
+        (replace(READY, pool="process"), 100, 180, 190, "process"),
+        (replace(READY, pool="process"), 100, 180, 220, "auto"),
+    ],
+)
+def test_the_simplest_setting_that_wins_is_recommended(state, thread, process, auto, pool):
+    speeds = {"stock": 100, "thread": thread, "process": process, "auto": auto}
+    runs = {mode: laps(speed - 1, speed, speed + 1) for mode, speed in speeds.items()}
+    assert decide(runs, 90, set(), True, state)[:2] == ("helps", pool)
+
+
+def test_auto_needs_two_settings_and_no_change_to_the_spider():
+    both = ["# settings.py", 'ADDONS = {"scrapy_offparse.Addon": 500}', 'OFFPARSE_POOL = "auto"']
+    assert lines_to_paste("auto", NEW, {}) == both
+    assert lines_to_paste("auto", replace(NEW, has_middleware=True), {}) == both
+    assert lines_to_paste("auto", READY, {}) == ["# settings.py", 'OFFPARSE_POOL = "auto"']
 
 
 def test_the_lines_to_paste_leave_out_what_the_project_has():
-    new = ProjectState("Shop", ["CrawlSpider"], False, False, False, True, "thread", set())
-    assert lines_to_paste("process", new, {}) == [
+    assert lines_to_paste("process", NEW, {}) == [
         "# settings.py",
         'ADDONS = {"scrapy_offparse.Addon": 500}',
         'OFFPARSE_POOL = "process"',
@@ -253,7 +387,7 @@ def test_the_lines_to_paste_leave_out_what_the_project_has():
         "",
         "class Shop(OffloadSpider, CrawlSpider):",
     ]
-    ready = replace(new, has_mixin=True, has_middleware=True, custom_settings={"OFFPARSE_POOL"})
+    ready = replace(READY, custom_settings={"OFFPARSE_POOL"})
     assert lines_to_paste("thread", ready, {}) == []
     assert lines_to_paste("process", ready, {}) == [
         "# Shop.custom_settings",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import types
 from asyncio import Task
 from pathlib import Path
+from typing import Any
 
 from scrapy import Spider
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
@@ -15,12 +17,24 @@ from scrapy.utils.project import get_project_settings, inside_project
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from scrapy_offparse._config import Config, is_enabled
 from scrapy_offparse._trial.hooks import LastAddon, path_of
-from scrapy_offparse._trial.model import POOLS, ProjectState, Stage, TrialError
+from scrapy_offparse._trial.model import (
+    AUTO,
+    CANNOT_WRITE,
+    POOLS,
+    FolderError,
+    ProjectState,
+    Recorded,
+    Stage,
+    TrialError,
+)
 from scrapy_offparse._trial.record import Recorder
 from scrapy_offparse._trial.replay import Replayer
 from scrapy_offparse._trial.settings import force, pin
+from scrapy_offparse._trial.stdin import NO_STDIN, EmptyStdin
 from scrapy_offparse.addon import Addon
+from scrapy_offparse.errors import OffparseError
 from scrapy_offparse.middleware import OffloadMiddleware
 from scrapy_offparse.spider import OffloadSpider
 
@@ -31,22 +45,45 @@ def main(stage_file: str) -> None:
     stage: Stage = pickle.loads(Path(stage_file).read_bytes())
     answer: object
     try:
-        answer = _crawl(stage)
+        answer = _crawl(stage) if stage.mode else _download(stage)
     except TrialError as error:
         answer = error
-    stage.answer.write_bytes(pickle.dumps(answer))
+    try:
+        stage.answer.write_bytes(pickle.dumps(answer))
+    except OSError:
+        sys.exit(CANNOT_WRITE)
 
 
-def _crawl(stage: Stage) -> object:
+def _download(stage: Stage) -> tuple[Recorded, ProjectState]:
+    stdin = EmptyStdin()
+    stdin.install()
+    try:
+        recorded, project = _crawl(stage)
+    except FolderError:
+        raise
+    except Exception as error:  # a spider's module may fail in any way on empty input
+        if not stdin.was_read:
+            raise
+        cause = error if isinstance(error, TrialError) else f"{type(error).__name__}: {error}"
+        raise TrialError(f"{NO_STDIN} {cause}") from None
+    recorded.read_stdin = stdin.was_read
+    return recorded, project
+
+
+def _crawl(stage: Stage) -> Any:
     project = get_project_settings()
-    settings = project.copy()
-    settings.setdict(stage.plan.settings, priority="cmdline")
+    asked = project.copy()
+    asked.setdict(stage.plan.settings, priority="cmdline")
+    settings = asked.copy()
     pin(settings, stage)
     process = _crawler_process(settings)
     spider_class = _load_spider(process, stage.plan.spider)
+    if not stage.mode:
+        _check(_for_spider(spider_class, asked))
     offloading = stage.mode in POOLS
 
-    crawler = process.create_crawler(_with_mixin(spider_class) if offloading else spider_class)
+    needs_mixin = offloading and stage.mode != AUTO
+    crawler = process.create_crawler(_with_mixin(spider_class) if needs_mixin else spider_class)
     addons = {**crawler.settings.getdict("ADDONS"), path_of(LastAddon): LastAddon.ORDER}
     if offloading and not _lists(crawler.settings, "ADDONS", Addon):
         addons["scrapy_offparse.Addon"] = 500
@@ -56,7 +93,24 @@ def _crawl(stage: Stage) -> object:
     if error := _run(process, process.crawl(crawler, **stage.plan.arguments)):
         where = f" with the {stage.mode} pool" if offloading else ""
         raise TrialError(f"The crawl could not start{where}. {type(error).__name__}: {error}")
-    return driver.result() if stage.mode else (driver.result(), _setup(spider_class, project))
+    if stage.mode:
+        return driver.result()
+    return driver.result(), _state(spider_class, _for_spider(spider_class, project))
+
+
+def _for_spider(spider_class: type[Spider], settings: Settings) -> Settings:
+    settings = settings.copy()
+    spider_class.update_settings(settings)
+    return settings
+
+
+def _check(settings: Settings) -> None:
+    """Refuse now what a pool would refuse only after the download."""
+    try:
+        is_enabled(settings)
+        Config.from_settings(settings)
+    except OffparseError as error:
+        raise TrialError(str(error)) from None
 
 
 def _run(
@@ -112,17 +166,20 @@ def _with_mixin(spider_class: type[Spider]) -> type[Spider]:
     )
 
 
-def _setup(spider_class: type[Spider], project: Settings) -> ProjectState:
-    settings = project.copy()
-    spider_class.update_settings(settings)
+def _state(spider_class: type[Spider], settings: Settings) -> ProjectState:
+    try:
+        enabled = is_enabled(settings)
+    except OffparseError:  # -s hid the bad value from the check
+        enabled = False
+    has_addon = _lists(settings, "ADDONS", Addon)
     return ProjectState(
         class_name=spider_class.__name__,
         bases=[base.__name__ for base in spider_class.__bases__ if base is not Spider],
         has_mixin=issubclass(spider_class, OffloadSpider),
-        has_middleware=_lists(settings, "ADDONS", Addon)
-        or _lists(settings, "DOWNLOADER_MIDDLEWARES", OffloadMiddleware),
+        has_addon=has_addon,
+        has_middleware=has_addon or _lists(settings, "DOWNLOADER_MIDDLEWARES", OffloadMiddleware),
         has_other_addons=bool(settings.getdict("ADDONS")),
-        enabled=settings.getbool("OFFPARSE_ENABLED", True),
+        enabled=enabled,
         pool=settings.get("OFFPARSE_POOL", "thread"),
         custom_settings=set(spider_class.custom_settings or ()),
     )

@@ -19,7 +19,7 @@ from scrapy.settings import Settings
 from scrapy_offparse._trial.model import Stage
 from scrapy_offparse._trial.recording import INLINE, NUMBER, START, UNKNOWN
 
-# Beyond any project's middlewares, but short of the hand-off, which has to come last.
+# Beyond any project's middlewares. The hand-off still comes after InnerSpider.
 _FAR = 900_000
 _drivers: WeakKeyDictionary[Crawler, Driver] = WeakKeyDictionary()
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from scrapy_offparse._trial.model import Replayed, Stage, TrialError
+from scrapy_offparse._trial.model import CANNOT_WRITE, FolderError, Replayed, Stage, TrialError
 
 # `python -m` would put the working directory first, where a spider's file can hide a real module.
 _BOOT = (
@@ -30,10 +30,14 @@ _STUCK_SECONDS = 300
 
 def launch(stage: Stage, log: Path, on_progress: Callable[[int], None]) -> Any:
     stage_file = stage.folder / "stage"
-    stage_file.write_bytes(pickle.dumps(stage))
-    stage.progress.write_bytes(b"")
-    stage.answer.unlink(missing_ok=True)
-    with log.open("wb") as output:
+    try:
+        stage_file.write_bytes(pickle.dumps(stage))
+        stage.progress.write_bytes(b"")
+        stage.answer.unlink(missing_ok=True)
+        output = log.open("wb")
+    except OSError as error:
+        raise FolderError(error.strerror) from None
+    with output:
         child = psutil.Popen(
             [sys.executable, "-c", _BOOT, str(stage_file), *sys.path],
             stdin=subprocess.DEVNULL,
@@ -49,6 +53,8 @@ def launch(stage: Stage, log: Path, on_progress: Callable[[int], None]) -> Any:
             family.kill()
             child.wait()
 
+    if child.returncode == CANNOT_WRITE:
+        raise FolderError("it is full or read-only")
     if not stage.answer.exists():
         tail = "\n".join(log.read_text("utf-8", "replace").splitlines()[-15:])
         raise TrialError(

@@ -7,14 +7,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 STOCK = "stock"
-POOLS = ("thread", "process")
+AUTO = "auto"
+POOLS = ("thread", "process", AUTO)
+PLACES = ("reactor", "thread", "process")
 
 # With fewer pages, the start and the end of a crawl outweigh its steady part.
 ENOUGH_PAGES = 20
+# The exit status of a child that can't write to the trial's folder, and so can't answer.
+CANNOT_WRITE = 74
 
 
 class TrialError(Exception):
     """The trial can't go on, for a reason that the user should read."""
+
+
+class FolderError(TrialError):
+    """The temporary folder is unusable. The argument is the cause."""
+
+    def __str__(self) -> str:
+        return (
+            f"Can't keep the pages in a temporary folder: {self.args[0]}. "
+            "Set TMPDIR to a writable folder with free space."
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,8 @@ class ProjectState:
     class_name: str
     bases: list[str]
     has_mixin: bool
+    has_addon: bool
+    # By the add-on, or by an entry of its own.
     has_middleware: bool
     has_other_addons: bool
     enabled: bool
@@ -73,6 +89,7 @@ class Recorded:
     # Pages a second once the download was under way.
     pace: float | None
     extensions_off: list[str]
+    read_stdin: bool = False
 
 
 class FlatOutput(NamedTuple):
@@ -105,7 +122,8 @@ class Replayed:
     pages: dict[int, Page] = field(default_factory=dict)
     first_lap: Lap | None = None
     laps: list[Lap] = field(default_factory=list)
-    placement: list[dict[str, Any]] = field(default_factory=list)
+    # For each callback, the calls in each of PLACES and the reason for those on the reactor.
+    placement: dict[str, dict[str, Any]] = field(default_factory=dict)
     stats: dict[str, Any] = field(default_factory=dict)
     peak_memory: int = 0
     # The share of the machine's CPU time that went to other programs meanwhile.

@@ -17,7 +17,7 @@ from scrapy.settings import Settings
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_offparse._trial.hooks import Driver
-from scrapy_offparse._trial.model import ENOUGH_PAGES, Recorded, Stage, TrialError
+from scrapy_offparse._trial.model import ENOUGH_PAGES, FolderError, Recorded, Stage, TrialError
 from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, Downloads, Exchange
 from scrapy_offparse._trial.settings import isolate
 
@@ -74,7 +74,10 @@ class Recorder(Driver):
         if not self._arrivals:
             cause = self._last_outcome or "The spider sent no request."
             raise TrialError(f"The crawl got no pages, so there is nothing to try. {cause}")
-        self.stage.recording.write_bytes(pickle.dumps(self._recording))
+        try:
+            self.stage.recording.write_bytes(pickle.dumps(self._recording))
+        except OSError as error:
+            raise FolderError(error.strerror) from None
         return Recorded(len(self._arrivals), self._size, self._pace(), self._extensions_off)
 
     def _pace(self) -> float | None:

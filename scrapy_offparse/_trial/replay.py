@@ -26,7 +26,7 @@ from twisted.internet.defer import Deferred
 from scrapy_offparse._dispatch.callbacks import find
 from scrapy_offparse._trial.hooks import Driver
 from scrapy_offparse._trial.meter import Meter
-from scrapy_offparse._trial.model import POOLS, Page, Replayed, Stage, TrialError
+from scrapy_offparse._trial.model import AUTO, PLACES, POOLS, Page, Replayed, Stage, TrialError
 from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, START, UNKNOWN, Downloads, Player
 from scrapy_offparse._trial.settings import go_offline, isolate
 from scrapy_offparse._trial.snapshot import snapshot
@@ -44,6 +44,8 @@ class Replayer(Driver):
         # Each page's request as it was before the first lap downloaded it.
         self._requests: dict[int, Request] = {}
         self._called_at: dict[int, float] = {}
+        # Where each callback had run when the last lap ended.
+        self._placed: dict[str, dict[str, Any]] = {}
         crawler.signals.connect(self._meter.start, signals.spider_opened)
         crawler.signals.connect(self._meter.stop, signals.spider_closed)
         crawler.signals.connect(self._on_item, signals.item_scraped)
@@ -172,8 +174,12 @@ class Replayer(Driver):
         if self._in_first_lap:
             self._result.first_lap = lap
             self._note_placement()
+            self._note_stats()
         else:
             self._result.laps.append(lap)
+            # It spends the first lap measuring callbacks and waiting for workers.
+            if self.stage.mode == AUTO and lap.pages:
+                self._note_placement()
         if self.stage.order is None and lap.pages and not self._meter.has_enough(self._result.laps):
             self._player.rewind()
             if self._request_again(self._starts) or self._request_again(self._requests):
@@ -189,15 +195,21 @@ class Replayer(Driver):
         return bool(missing) and not self.crawler.engine.spider_is_idle()
 
     def _note_placement(self) -> None:
+        """Keep where the callbacks ran in the lap that has just ended."""
         middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
-        if self.stage.mode in POOLS and middleware:
-            assert self.crawler.stats
-            self._result.placement = [dict(row) for row in middleware._offloader.report()]
-            self._result.stats = {
-                name: value
-                for name, value in self.crawler.stats.get_stats().items()
-                if name.startswith("offparse/")
-            }
+        if self.stage.mode not in POOLS or not middleware:
+            return
+        before = self._placed
+        self._placed = {row["callback"]: dict(row) for row in middleware._offloader.report()}
+        for name, row in self._placed.items():
+            calls = {place: row[place] - before.get(name, {}).get(place, 0) for place in PLACES}
+            if any(calls.values()):
+                self._result.placement[name] = {**calls, "reason": row["reason"]}
+
+    def _note_stats(self) -> None:
+        assert self.crawler.stats
+        stats = self.crawler.stats.get_stats()
+        self._result.stats = {k: v for k, v in stats.items() if k.startswith("offparse/")}
 
     def result(self) -> Replayed:
         if self.stage.mode in POOLS and not self.crawler.get_downloader_middleware(
@@ -209,6 +221,7 @@ class Replayer(Driver):
             )
         if self._in_first_lap:
             self._note_placement()
+            self._note_stats()
         return self._result
 
 

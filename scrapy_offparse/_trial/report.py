@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from scrapy_offparse._trial.model import POOLS
+from scrapy_offparse._trial.model import PLACES, POOLS
 
-_MODES = {"stock": "Stock Scrapy", "thread": "Thread pool", "process": "Process pool"}
+_MODES = {
+    "stock": "Stock Scrapy",
+    "thread": "Thread pool",
+    "process": "Process pool",
+    "auto": "Auto pool",
+}
 _EXCERPT = 160
 
 
@@ -41,7 +47,7 @@ def show(result: dict[str, Any]) -> None:
     say()
     console.print(_callbacks(result["callbacks"]))
     say()
-    for line in [*_reasons(result), *_comparison(result), *result["notes"]]:
+    for line in [*_reasons(result, console.width), *_comparison(result), *result["notes"]]:
         say(line)
     say()
     verdict = result["verdict"]
@@ -58,7 +64,7 @@ def _table(first: str, *others: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(first, overflow="fold")
     for header in others:
-        table.add_column(header, justify="left" if "pool" in header else "right", overflow="fold")
+        table.add_column(header, justify="right", overflow="fold")
     return table
 
 
@@ -81,35 +87,44 @@ def _runs(runs: dict[str, Any]) -> Table:
 
 
 def _callbacks(callbacks: list[dict[str, Any]]) -> Table:
-    table = _table("Callback", "Calls", "CPU each", "Thread pool", "Process pool")
+    table = _table("Callback", "Calls", "CPU each", *(_MODES[pool] for pool in POOLS))
     for row in callbacks:
         table.add_row(
-            printable(row["callback"]),
+            # Without the spider's class, which is the same in every row.
+            printable(row["callback"].split(".", 1)[-1]),
             str(row["calls"]),
             f"{row['cpu_ms_per_call']:,.1f} ms",
-            _where(row["thread_pool"]),
-            _where(row["process_pool"]),
+            *(_where(row[f"{pool}_pool"]) for pool in POOLS),
         )
     return table
 
 
 def _where(placement: dict[str, Any]) -> str:
-    places = [place for place in ("process", "thread", "reactor") if placement[place]]
+    places = [place for place in reversed(PLACES) if placement[place]]
     return "\n".join(f"{placement[place]} {place}" for place in places)
 
 
-def _reasons(result: dict[str, Any]) -> list[str]:
+def _reasons(result: dict[str, Any], width: int) -> list[str]:
     lines = []
     for pool in POOLS:
         trees = result["runs"][pool]["stats"].get("offparse/trees/built", 0)
-        details = [f"{_count(trees, 'tree')} built in threads"] if trees else []
-        details += [
-            f"{row['callback']} on the reactor: {reason}"
-            for row in result["callbacks"]
-            if (reason := row[f"{pool}_pool"]["reason"])
-        ]
+        details = [f"  {_count(trees, 'tree')} built in threads"] if trees else []
+        placements = [(row["callback"], row[f"{pool}_pool"]) for row in result["callbacks"]]
+        for name, placement in sorted(placements, key=lambda entry: -entry[1]["reactor_cpu_ms"]):
+            if not placement["reactor"]:
+                continue
+            cost = f"{placement['reactor_cpu_ms']:8,.1f} ms on the reactor: "
+            details += textwrap.wrap(
+                printable(f"{name} {placement['reason'] or ''}", keep=""),
+                width,
+                initial_indent=cost,
+                subsequent_indent=" " * 12,
+                # A terminal makes a link of file:line only if it is in one piece.
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
         if details:
-            lines += [f"{_MODES[pool]}:", *(f"  {detail}" for detail in details)]
+            lines += [f"{_MODES[pool]}:", *details]
     return [*lines, ""] if lines else []
 
 
@@ -118,7 +133,8 @@ def _comparison(result: dict[str, Any]) -> list[str]:
     compared = result["compared"]
     same = [p for p in POOLS if all(d["pool"] != p for d in result["differences"])]
     if same and any(compared.values()):
-        where = "both pools" if len(same) == 2 else f"the {same[0]} pool"
+        some = f"the {' and '.join(same)} pool{'s' if len(same) > 1 else ''}"
+        where = "every pool" if len(same) == len(POOLS) else some
         lines.append(
             f"Output equals stock's in {where}: {_count(compared['items'], 'item')} and "
             f"{_count(compared['requests'], 'request')}."

@@ -89,7 +89,7 @@ def go_offline(settings: Settings) -> None:
 
 
 def _is_harmless(extension: Any) -> bool:
-    if _is_built_in(extension):
+    if _is_built_in(extension) or _name(extension).startswith("scrapy_offparse."):
         return True
     # A project's own throttle is part of its politeness.
     loaded = load_object(extension)

@@ -9,6 +9,7 @@ from typing import Any
 
 from scrapy_offparse._trial.compare import Difference, Variation
 from scrapy_offparse._trial.model import POOLS, STOCK, Plan, ProjectState, Recorded, Replayed
+from scrapy_offparse._trial.stdin import NO_STDIN
 from scrapy_offparse._trial.verdict import decide, lines_to_paste, speeds
 
 
@@ -30,7 +31,7 @@ def summarise(findings: Findings) -> dict[str, Any]:
     pages = runs[STOCK].pages.values()
     compared = [page for page in pages if page.callback not in variation.callbacks]
     kinds = Counter(output.kind for page in compared for output in page.outputs)
-    verdict = decide(runs, recorded.pace, set(findings.differences), bool(kinds))
+    verdict = decide(runs, recorded.pace, set(findings.differences), bool(kinds), findings.project)
     return {
         "spider": findings.plan.spider,
         "pages": recorded.pages,
@@ -84,18 +85,20 @@ def _callbacks(findings: Findings) -> list[dict[str, Any]]:
             "callback": name,
             "calls": len(seconds),
             "cpu_ms_per_call": round(1000 * mean(seconds), 2),
-            **{f"{pool}_pool": _placement(findings.runs[pool], name) for pool in POOLS},
+            **{
+                f"{pool}_pool": _placement(findings.runs[pool], name, mean(seconds))
+                for pool in POOLS
+            },
         }
         for name, seconds in sorted(costs.items(), key=lambda entry: -sum(entry[1]))
     ]
 
 
-def _placement(run: Replayed, callback: str) -> dict[str, Any]:
-    for row in run.placement:
-        if row["callback"] == callback:
-            return {key: row[key] for key in ("reactor", "thread", "process", "reason")}
+def _placement(run: Replayed, callback: str, seconds_each: float) -> dict[str, Any]:
     calls = sum(p.callback == callback and p.cpu_seconds is not None for p in run.pages.values())
-    return {"reactor": calls, "thread": 0, "process": 0, "reason": None}
+    never_moved = {"reactor": calls, "thread": 0, "process": 0, "reason": None}
+    row = run.placement.get(callback, never_moved)
+    return {**row, "reactor_cpu_ms": round(1000 * seconds_each * row["reactor"], 2)}
 
 
 def _first(pool: str, differences: list[Difference]) -> dict[str, Any]:
@@ -107,7 +110,7 @@ def _first(pool: str, differences: list[Difference]) -> dict[str, Any]:
 def _notes(findings: Findings) -> list[str]:
     stock = findings.runs[STOCK]
     called = [page for page in stock.pages.values() if page.cpu_seconds is not None]
-    notes = []
+    notes = [NO_STDIN] if findings.recorded.read_stdin else []
     if len(called) < findings.recorded.pages:
         notes.append(
             f"Offline, the spider asked for only {len(called)} of the "

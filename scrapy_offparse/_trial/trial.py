@@ -16,7 +16,15 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from scrapy_offparse._trial.compare import Difference, Variation, compare
 from scrapy_offparse._trial.launch import launch
-from scrapy_offparse._trial.model import POOLS, STOCK, Plan, Replayed, Stage, TrialError
+from scrapy_offparse._trial.model import (
+    POOLS,
+    STOCK,
+    FolderError,
+    Plan,
+    Replayed,
+    Stage,
+    TrialError,
+)
 from scrapy_offparse._trial.report import printable
 from scrapy_offparse._trial.summary import Findings, summarise
 
@@ -41,10 +49,17 @@ def run(plan: Plan, *, log_file: str | None, show_log: bool) -> dict[str, Any]:
     )
     with (
         _exit_on_signals(),
-        tempfile.TemporaryDirectory(prefix="offparse-") as folder,
+        _temporary_folder() as folder,
         progress,
     ):
         return summarise(_Trial(plan, Path(folder), progress, log_file, show_log).run())
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    try:
+        return tempfile.TemporaryDirectory(prefix="offparse-")
+    except OSError as error:
+        raise FolderError(error.strerror) from None
 
 
 @dataclass
@@ -57,7 +72,8 @@ class _Trial:
 
     def run(self) -> Findings:
         self.progress.console.print(
-            "Callbacks and middlewares will run several times for each page. "
+            "Callbacks and middlewares will run several times for each page, and the spider's "
+            "closed() is called several times, with trial data. "
             "Pipelines, feeds and extensions stay off.",
             soft_wrap=True,
         )

@@ -5,10 +5,12 @@ from __future__ import annotations
 from statistics import median
 from typing import NamedTuple
 
-from scrapy_offparse._trial.model import ENOUGH_PAGES, POOLS, STOCK, ProjectState, Replayed
+from scrapy_offparse._trial.model import AUTO, ENOUGH_PAGES, POOLS, STOCK, ProjectState, Replayed
 
 # A replay leaves out the work of downloading, so less than this may be nothing in a real crawl.
 _WORTHWHILE = 1.15
+# A pool that asks more of the project has to be this much faster than one that asks less.
+_CLEARLY = 1.1
 # A download slower than this share of what stock can process was waiting on the site.
 _WAITING = 1 / 3
 # With this share of the CPUs taken by other programs, a replay is slower than it would be alone.
@@ -26,10 +28,14 @@ def speeds(run: Replayed) -> list[float]:
 
 
 def decide(
-    runs: dict[str, Replayed], pace: float | None, differing: set[str], compared: bool
+    runs: dict[str, Replayed],
+    pace: float | None,
+    differing: set[str],
+    compared: bool,
+    project: ProjectState,
 ) -> Advice:
     if differing:
-        pools = " or the ".join(pool for pool in POOLS if pool in differing)
+        pools = " or ".join(pool for pool in POOLS if pool in differing)
         return Advice(
             "differs",
             None,
@@ -48,15 +54,25 @@ def decide(
             f"The sample is too small to tell whether offloading helps. That takes at least "
             f"{ENOUGH_PAGES} pages, and this trial had {pages}.",
         )
-    return _by_speed(runs, pace)
+    return _by_speed(runs, pace, project)
 
 
-def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Advice:
+def _simplest_winner(gains: dict[str, float], project: ProjectState) -> str:
+    fastest = max(gains, key=gains.__getitem__)
+    enough = max(_WORTHWHILE, gains[fastest] / _CLEARLY)
+
+    def effort(pool: str) -> tuple[bool, int, int]:
+        # Between equals: auto suits the project's other spiders too, and processes cost memory.
+        preference = (AUTO, "thread", "process").index(pool)
+        return _needs_mixin(pool, project), len(_missing_settings(pool, project)), preference
+
+    return min((pool for pool in gains if gains[pool] >= enough), key=effort, default=fastest)
+
+
+def _by_speed(runs: dict[str, Replayed], pace: float | None, project: ProjectState) -> Advice:
     stock = speeds(runs[STOCK])
     gains = {pool: median(speeds(runs[pool])) / median(stock) for pool in POOLS}
-    # Processes cost memory, so they have to beat threads clearly.
-    threads_suffice = gains["thread"] >= max(_WORTHWHILE, gains["process"] / 1.1)
-    pool = "thread" if threads_suffice or gains["thread"] > gains["process"] else "process"
+    pool = _simplest_winner(gains, project)
     gain, best = gains[pool], speeds(runs[pool])
 
     if pace is not None and pace < _WAITING * median(stock):
@@ -80,7 +96,7 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Advice:
         return Advice(
             "no_gain",
             None,
-            f"Offloading won't help this spider on this machine: the better pool ran at "
+            f"Offloading won't help this spider on this machine: the best pool ran at "
             f"{gain:.2f} times stock's speed.",
         )
     # The slower laps of the pool against the faster laps of stock.
@@ -99,16 +115,27 @@ def _by_speed(runs: dict[str, Replayed], pace: float | None) -> Advice:
     )
 
 
-def lines_to_paste(pool: str | None, project: ProjectState, overrides: dict[str, str]) -> list[str]:
-    if pool is None:
-        return []
+def _needs_mixin(pool: str, project: ProjectState) -> bool:
+    return pool != AUTO and not project.has_mixin
+
+
+def _missing_settings(pool: str, project: ProjectState) -> dict[str, str]:
     values: dict[str, str] = {}
-    if not project.has_middleware:
+    # The middleware alone can't take over the callbacks of a spider without the mixin.
+    needs_addon = pool == AUTO and not project.has_mixin
+    if not (project.has_addon if needs_addon else project.has_middleware):
         values["ADDONS"] = '{"scrapy_offparse.Addon": 500}'
     if not project.enabled:
         values["OFFPARSE_ENABLED"] = "True"
     if project.pool != pool:
         values["OFFPARSE_POOL"] = f'"{pool}"'
+    return values
+
+
+def lines_to_paste(pool: str | None, project: ProjectState, overrides: dict[str, str]) -> list[str]:
+    if pool is None:
+        return []
+    values = _missing_settings(pool, project)
     for name, value in overrides.items():
         if name.startswith("OFFPARSE_") and name not in ("OFFPARSE_ENABLED", "OFFPARSE_POOL"):
             values[name] = value
@@ -126,7 +153,7 @@ def lines_to_paste(pool: str | None, project: ProjectState, overrides: dict[str,
         lines += ["# settings.py", *in_project, ""]
     if in_spider:
         lines += [f"# {project.class_name}.custom_settings", *in_spider, ""]
-    if not project.has_mixin:
+    if _needs_mixin(pool, project):
         bases = ", ".join(["OffloadSpider", *project.bases])
         lines += ["# the spider", "from scrapy_offparse import OffloadSpider", ""]
         lines += [f"class {project.class_name}({bases}):", ""]

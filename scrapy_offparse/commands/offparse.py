@@ -24,10 +24,10 @@ class Command(ScrapyCommand):
 
     def long_desc(self) -> str:
         return (
-            "Download some pages once, replay them offline under stock Scrapy, the thread pool "
-            "and the process pool, and compare speed and output. Pipelines, feeds and extensions "
-            "stay off, but callbacks run several times for each page. The exit status is 1 if "
-            "the output differs, and 2 if the trial could not run."
+            "Download some pages once, replay them offline under stock Scrapy and with each "
+            "OFFPARSE_POOL (thread, process and auto), and compare speed and output. Pipelines, "
+            "feeds and extensions stay off, but callbacks and the spider's closed() run several "
+            "times. The exit status is 1 if the output differs, and 2 if the trial could not run."
         )
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 import json
 import mimetypes
+import sys
 import time
 from urllib.request import urlopen
 
@@ -107,6 +108,30 @@ class Counter(OffloadSpider):
             raise CloseSpider("enough")
 
 
+class Anchored(Spider):
+    """Two callbacks need the engine. The dearer call is made once, and costs less in all."""
+
+    name = "anchored"
+
+    async def start(self):
+        yield Request(f"{self.site}/page/rare", self.parse_rare)
+        for number in range(8):
+            yield Request(f"{self.site}/page/often{number}", self.parse_often)
+            yield Request(f"{self.site}/page/free{number}", self.parse_free)
+
+    def parse_rare(self, response):
+        yield {"running": self.crawler.engine.running, "sum": sum(range(2_000_000))}
+
+    def parse_often(self, response):
+        yield {"running": self.crawler.engine.running, "sum": sum(range(1_000_000))}
+
+    def parse_free(self, response):
+        yield {"title": response.css("h1::text").get()}
+
+    def closed(self, reason):
+        print("MIXIN", self.settings.get("OFFPARSE_POOL"), isinstance(self, OffloadSpider))
+
+
 class HiddenState(OffloadSpider):
     """Reads state that lives in a standard-library module of the main process."""
 
@@ -121,6 +146,27 @@ class HiddenState(OffloadSpider):
     def parse(self, response):
         kind = mimetypes.guess_type("list.shop")[0]
         yield {response.text: kind}
+
+
+class Piped(Spider):
+    name = "piped"
+
+    async def start(self):
+        for line in sys.stdin:
+            yield Request(line.strip())
+
+
+class Prompting(Spider):
+    name = "prompting"
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.start_urls = [input("Address: ")]
+
+
+class Misconfigured(Hoarder):
+    name = "misconfigured"
+    custom_settings = {"OFFPARSE_WORKERS": "many"}
 
 
 class Missing(Spider):
