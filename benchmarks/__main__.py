@@ -1,7 +1,7 @@
-"""Whole crawls over loopback HTTP, beside stock Scrapy and the alternatives.
+"""Whole crawls of gzipped pages over loopback, beside stock Scrapy and the alternatives.
 
-Exits with status 1 if a crawl fails or its output differs from stock's. Targets are set for real
-pages at full scale on two cores; a missed one is printed and leaves the status alone.
+Exits with status 1 if a crawl fails or its items or stats differ from stock's. Targets are set for
+real pages at full scale on two cores; a missed one is printed and leaves the status alone.
 """
 
 import json
@@ -39,7 +39,10 @@ def _options() -> Namespace:
     )
     console.add_runs_option(parser)
     parser.add_argument(
-        "--scale", type=console.positive(float), default=1.0, help="multiplies the page counts (1)"
+        "--scale",
+        type=console.positive(float),
+        default=1.0,
+        help="multiplies the counts of pages, rows and addresses (1)",
     )
     console.add_settings_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="save all results here")

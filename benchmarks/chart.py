@@ -37,8 +37,7 @@ def _bars(result: dict) -> dict[str, list[float]]:
 def _draw(axes: Axes, title: str, bars: dict[str, list[float]]) -> None:
     for row, (name, ratios) in enumerate(bars.items()):
         config = CONFIGS[name]
-        ours = config.offloads or config.needs_links
-        axes.barh(row, ratios[0], height=0.72, color=_OURS if ours else _OTHERS)
+        axes.barh(row, ratios[0], height=0.72, color=_OURS if config.is_ours else _OTHERS)
         axes.plot([min(ratios), max(ratios)], [row, row], color=_INK, linewidth=0.8)
         axes.annotate(
             f"{ratios[0]:.2f}x",

@@ -3,6 +3,8 @@
 import shlex
 import sys
 from argparse import Namespace
+from collections import Counter
+from importlib import import_module
 
 import scrapy.utils.asyncio
 
@@ -46,12 +48,13 @@ def compare(workload_name: str, options: Namespace) -> dict:
 
 
 def _obstacle(workload: Workload, config: Config) -> str | None:
-    if config.needs_links and not workload.extracts_links:
-        return "this workload extracts no links"
-    if config.processes > 1 and workload.fetches is None:
-        return "URLs found by following links can't be split"
+    if config.processes > 1 and workload.indivisible:
+        return workload.indivisible
     if config.module == "threaded" and not hasattr(scrapy.utils.asyncio, "run_in_thread"):
         return f"Scrapy {scrapy.__version__} has no run_in_thread"
+    module, _, name = config.spider_path(workload.spider).rpartition(".")
+    if not hasattr(import_module(module), name):
+        return "this workload's spider has no such variant"
     return None
 
 
@@ -66,9 +69,10 @@ def _jobs(
     if workload.fetches is not None:
         fetches = pages.scaled(workload.fetches, options.scale)
         paths = [f"{paths[number % len(paths)]}?{number}" for number in range(fetches)]
-    elif config.parses:
+    elif workload.follows_links and config.parses:
         paths = ["/index.html"]
-    spider, settings = config.spider_path(workload.spider), config.settings_with(dict(options.set))
+    spider = config.spider_path(workload.spider)
+    settings = {**workload.settings, **config.settings_with(dict(options.set))}
     return [
         runner.Job(spider, base_url, paths[share :: config.processes], settings)
         for share in range(config.processes)
@@ -78,22 +82,38 @@ def _jobs(
 def _merge(results: list[dict], peak_memory: int) -> dict:
     """Make one run of the results of processes that worked side by side."""
     run = {"memory": peak_memory, "stats": results[0]["stats"]}
-    for key in ("pages", "items", "errors", "digest", "reactor_cpu"):
+    for key in ("pages", "items", "errors", "digest", "reactor_cpu", "total_cpu"):
         run[key] = sum(result[key] for result in results)
     for key in ("seconds", "p99_lag", "worst_lag"):
         run[key] = max(result[key] for result in results)
+    run["stable_stats"] = Counter()
+    for result in results:
+        run["stable_stats"].update(result["stable_stats"])
     return run
 
 
+def _output(run: dict, config: Config) -> dict:
+    stats = {
+        key: value
+        for key, value in run["stable_stats"].items()
+        if config.same_state or not key.startswith("state/")
+    }
+    return {**{key: run[key] for key in ("pages", "items", "errors", "digest")}, **stats}
+
+
 def _check(run: dict, stock: dict, config: Config, jobs: list[runner.Job]) -> None:
-    if not run["items"]:
-        raise runner.CrawlFailed("the crawl gave no items")
+    starts = sum(len(job.paths) for job in jobs)
+    if not run["items"] and run["stable_stats"]["scheduler/enqueued"] <= starts:
+        raise runner.CrawlFailed("the crawl gave no items and no requests")
+    found = _output(run, config)
     if config.parses:
-        expected = {key: stock[key] for key in ("pages", "items", "errors", "digest")}
+        expected = {**dict.fromkeys(found), **_output(stock, config)}
     else:
-        expected = {"pages": sum(len(job.paths) for job in jobs), "errors": 0}
+        expected = {"pages": starts, "errors": 0}
     differences = [
-        f"{key} {run[key]}, not {value}" for key, value in expected.items() if run[key] != value
+        f"{key} {found.get(key)}, not {value}"
+        for key, value in expected.items()
+        if found.get(key) != value
     ]
     if differences:
         raise runner.CrawlFailed(f"wrong output: {'; '.join(differences)}")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 _MIDDLEWARE = {"DOWNLOADER_MIDDLEWARES": {"scrapy_offparse.OffloadMiddleware": 543}}
 _THREADS = {**_MIDDLEWARE, "OFFPARSE_POOL": "thread"}
 _PROCESSES = {**_MIDDLEWARE, "OFFPARSE_POOL": "process"}
+_ADDON = {"ADDONS": {"scrapy_offparse.Addon": 500}}
+_AUTO = {**_ADDON, "OFFPARSE_POOL": "auto"}
 
 
 @dataclass(frozen=True)
@@ -14,14 +16,15 @@ class Config:
     settings: dict = field(default_factory=dict)
     processes: int = 1  # Scrapy processes that share the URLs
     parses: bool = True
+    same_state: bool = True  # whether its spider must end with the state that stock's has
 
     @property
     def offloads(self) -> bool:
         return bool(self.settings)
 
     @property
-    def needs_links(self) -> bool:
-        return self.module.endswith("fast")
+    def is_ours(self) -> bool:
+        return self.offloads or self.module.endswith("fast")
 
     def spider_path(self, name: str) -> str:
         return f"benchmarks.spiders.{self.module}.{name if self.parses else 'Nothing'}"
@@ -33,8 +36,11 @@ class Config:
 
 CONFIGS = {
     "stock": Config("Stock Scrapy"),
+    "auto": Config('OFFPARSE_POOL = "auto"', settings=_AUTO),
+    "stateless": Config('"auto", without the state', "stateless", _AUTO, same_state=False),
+    "small-table": Config('"auto", with a small table', "small_tables", _AUTO, same_state=False),
     "middleware": Config("Middleware alone", settings=_MIDDLEWARE),
-    "addon": Config("Add-on alone", settings={"ADDONS": {"scrapy_offparse.Addon": 500}}),
+    "addon": Config("Add-on alone", settings=_ADDON),
     "thread": Config("Thread pool", "offloaded", _THREADS),
     "in-worker": Config("@in_worker in threads", "marked", _THREADS),
     "process": Config("Process pool", "offloaded", _PROCESSES),

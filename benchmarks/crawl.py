@@ -7,14 +7,32 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import psutil
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
 from benchmarks import probes
-from benchmarks.runner import READY, Job
+from benchmarks.runner import READY, Job, cpu_seconds
 
 _COMPONENTS = ("DOWNLOADER_MIDDLEWARES", "EXTENSIONS", "SPIDER_MIDDLEWARES")
+# Prefixes of the stats that don't depend on the order of responses. Depths do, and so do the
+# bytes of requests, through the Referer header.
+_STABLE_STATS = (
+    "downloader/exception",
+    "downloader/request_count",
+    "downloader/response",
+    "dupefilter/",
+    "httpcompression/",
+    "httperror/",
+    "item_",
+    "offsite/",
+    "response_received_count",
+    "scheduler/",
+    "spider_exceptions/",
+    "state/",
+    "urllength/",
+)
 
 
 def _settings(job: Job) -> Settings:
@@ -46,14 +64,17 @@ def crawl(job: Job) -> dict:
     process = AsyncCrawlerProcess(_settings(job))
     spider = load_object(job.spider)
     _import_components(process.settings)
+    # Off the clock, or building a large table would count as reactor CPU that grows with its size.
+    tables = spider.load_tables() if hasattr(spider, "load_tables") else {}
     if job.gated:
         print(READY, flush=True)
         sys.stdin.readline()
 
+    total_cpu_began = cpu_seconds(psutil.Process())
     began, cpu_began = time.perf_counter(), time.thread_time()
     crawler = process.create_crawler(spider)
     attached = [getattr(probes, name)(crawler) for name in job.probes]
-    task = process.crawl(crawler, start_urls=[job.base_url + path for path in job.paths])
+    task = process.crawl(crawler, start_urls=[job.base_url + path for path in job.paths], **tables)
     result = {}
     task.add_done_callback(
         lambda _: result.update(
@@ -62,6 +83,7 @@ def crawl(job: Job) -> dict:
     )
     process.start()
     task.result()
+    result["total_cpu"] = cpu_seconds(psutil.Process()) - total_cpu_began
 
     stats = crawler.stats.get_stats()
     if stats["finish_reason"] != "finished":
@@ -71,6 +93,7 @@ def crawl(job: Job) -> dict:
         items=stats.get("item_scraped_count", 0),
         errors=stats.get("log_count/ERROR", 0),
         stats={key: value for key, value in stats.items() if key.startswith("offparse/")},
+        stable_stats={key: value for key, value in stats.items() if key.startswith(_STABLE_STATS)},
     )
     for probe in attached:
         result.update(probe.result())

@@ -97,15 +97,15 @@ def reference(count: int) -> dict[str, bytes]:
     return site
 
 
-def product(number: int) -> bytes:
-    """A page of about 2 KB."""
+def product(number: int, words: int = 180) -> bytes:
+    """A page of about 2 KB, and 1 KB more for each further 180 words."""
     rng = Random(number)
     name = _words(rng, 3)
     related = _link_list(rng, [f"/product/{rng.randrange(10**4)}" for _ in range(12)])
     return _document(
         name,
         f'<h1>{name}</h1><span class="price">{rng.randrange(100)}.99</span>'
-        f'<p class="description">{_words(rng, 180)}</p>{related}',
+        f'<p class="description">{_words(rng, words)}</p>{related}',
     )
 
 
@@ -117,6 +117,30 @@ def listing(number: int) -> bytes:
         for _ in range(200)
     ]
     return json.dumps({"page": number, "results": results}).encode()
+
+
+def feed(numbers: range) -> bytes:
+    """A shop's CSV export, with a row for each number."""
+    rng = Random(numbers.start)
+    rows = (
+        f"SKU-{number:07},{_words(rng, 4)},{rng.randrange(100)}.99,{rng.randrange(20)},"
+        f'{"|".join(_words(rng, 3).split())},"{_words(rng, 12)}, {_words(rng, 12)}"\n'
+        for number in numbers
+    )
+    return f"sku,name,price,stock,tags,description\n{''.join(rows)}".encode()
+
+
+def sitemap(numbers: range) -> bytes:
+    """A sitemap with an address for each number."""
+    entries = "".join(
+        f"<url><loc>https://shop.example/product/{number}</loc>"
+        f"<lastmod>2024-05-{number % 28 + 1:02}</lastmod><changefreq>weekly</changefreq></url>\n"
+        for number in numbers
+    )
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?>\n'
+        f'<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">\n{entries}</urlset>'
+    ).encode()
 
 
 def new_names() -> bytes:

@@ -42,8 +42,12 @@ def docs(folder: Path | None, scale: float) -> dict[str, bytes]:
     if not index.is_file():
         raise SystemExit(f"There is no index.html in {folder}.")
     files = sorted(folder.rglob("*.html"), key=lambda file: (file != index, len(file.parts), file))
+    # An empty href inherits the fragment of whichever link reached its page first, so the number
+    # of distinct links, and with it dupefilter/filtered, would depend on the order of responses.
     return {
-        f"/{file.relative_to(folder).as_posix()}": file.read_bytes()
+        f"/{file.relative_to(folder).as_posix()}": file.read_bytes().replace(
+            b'href=""', b'href="#"'
+        )
         for file in files[: scaled(len(files), scale)]
     }
 

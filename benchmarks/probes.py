@@ -1,4 +1,8 @@
-"""Scrapy components that measure a crawl from inside, so that its spider doesn't have to."""
+"""Scrapy components that measure a crawl from inside, so that its spider doesn't have to.
+
+None is a spider middleware or listens to request_scheduled or request_dropped: anything that can
+see a duplicate request switches off the sifting that is being measured.
+"""
 
 import asyncio
 import hashlib
@@ -8,6 +12,7 @@ from array import array
 
 from scrapy import signals
 from scrapy.exceptions import IgnoreRequest
+from scrapy.squeues import LifoMemoryQueue
 
 _TICK = 0.005
 
@@ -25,6 +30,19 @@ class Fence:
     def process_request(self, request):
         if not request.url.startswith(self._prefix):
             raise IgnoreRequest(f"{request.url} is not on the benchmark's server")
+
+
+class Parked(LifoMemoryQueue):
+    """A scheduler queue that keeps its requests and hands none out.
+
+    Start requests have a queue of their own, so they alone are downloaded.
+    """
+
+    # The scheduler discards a queue that looks empty, and a real one would hold this memory.
+    _kept = []
+
+    def push(self, request):
+        self._kept.append(request)
 
 
 class Output:

@@ -10,6 +10,8 @@ from benchmarks.workloads import Target
 RATIOS = {
     "speed": lambda ours, other: ours["speed"] / other["speed"],
     "memory": lambda ours, other: ours["memory"] / other["memory"],
+    "reactor_cpu": lambda ours, other: ours["cpu_per_page"] / other["cpu_per_page"],
+    "total_cpu": lambda ours, other: ours["total_cpu"] / other["total_cpu"],
     "p99_lag": lambda ours, other: other["p99_lag"] / ours["p99_lag"],
     "worst_lag": lambda ours, other: other["worst_lag"] / ours["worst_lag"],
     "ceiling": lambda ours, other: other["cpu_per_page"] / ours["cpu_per_page"],
@@ -19,16 +21,19 @@ PLACES = ("trees/built", "callbacks/process", "callbacks/thread", "callbacks/rea
 
 LEGEND = """\
 Medians, with the lowest and highest run in brackets. Start-up is included; imports are not.
-CPU: of the reactor thread, per page. Ceiling: stock's CPU divided by this one, a projection of
-the speed with cores to spare. Lag: how late a 5 ms timer fired, and how many times shorter than
-stock's. Memory: peak resident size, workers included. Work: trees built in threads / callbacks
-run in processes / in threads / on the reactor."""
+Total CPU: of the crawl and its workers. Reactor: CPU of that thread, per page. Ceiling: stock's
+reactor CPU divided by this one, a projection of the speed with cores to spare. Lag: how late a 5 ms
+timer fired, and how many times shorter than stock's. Memory: peak resident size, workers included.
+Work: trees built in threads / callbacks run in processes / in threads / on the reactor."""
 
 _TARGET_WORDING = {
     "speed": "speed at least {bound}x {against}'s",
     "memory": "memory at most {bound}x {against}'s",
+    "reactor_cpu": "reactor CPU at most {bound:.3g}x {against}'s",
     "worst_lag": "worst stall at least {bound}x shorter than {against}'s",
+    "workers": "at most {bound} workers started in any run",
 }
+_UPPER_BOUNDS = ("memory", "reactor_cpu", "workers")
 
 
 def speeds(runs: list[dict]) -> list[float]:
@@ -55,7 +60,12 @@ def _medians(runs: list[dict]) -> dict:
     return {
         "speed": median(speeds(runs)),
         "cpu_per_page": median(run["reactor_cpu"] / run["pages"] for run in runs),
-        **{key: median(run[key] for run in runs) for key in ("memory", "p99_lag", "worst_lag")},
+        # The most, since one run that starts a worker is enough to miss that target.
+        "workers": max(run["stats"].get("offparse/workers/started", 0) for run in runs),
+        **{
+            key: median(run[key] for run in runs)
+            for key in ("seconds", "total_cpu", "memory", "p99_lag", "worst_lag")
+        },
         **{
             place: median(run["stats"].get(f"offparse/{place}", 0) for run in runs)
             for place in PLACES
@@ -64,8 +74,9 @@ def _medians(runs: list[dict]) -> dict:
 
 
 def _judge(target: Target, medians: dict) -> dict:
-    measured = RATIOS[target.metric](medians[target.config], medians[target.against])
-    met = measured <= target.bound if target.metric == "memory" else measured >= target.bound
+    ours, other = medians[target.config], medians[target.against]
+    measured = ours["workers"] if target.metric == "workers" else RATIOS[target.metric](ours, other)
+    met = measured <= target.bound if target.metric in _UPPER_BOUNDS else measured >= target.bound
     return {**vars(target), "measured": measured, "met": met}
 
 
@@ -74,12 +85,13 @@ def print_workload(name: str, result: dict) -> None:
     if result["runs"]:
         stock = result["runs"]["stock"][0]
         print(f"   {stock['pages']} pages, {stock['items']} items, {stock['errors']} errors")
-        header = ["", "pages/s", "speed", "CPU ms", "ceiling", "p99 lag ms", "worst lag ms"]
+        header = ["", "pages/s", "speed", "wall s", "total CPU s", "reactor ms", "ceiling"]
         rows = [_row(config, result) for config in result["runs"]]
-        print_table([[*header, "memory MB", "work"], *rows])
+        print_table([[*header, "p99 lag ms", "worst lag ms", "memory MB", "work"], *rows])
     for target in result["targets"]:
         aim = _TARGET_WORDING[target["metric"]].format(**target)
-        outcome = f"{target['measured']:.2f}x, {verdict(target['met'])}"
+        unit = "" if target["metric"] == "workers" else "x"
+        outcome = f"{target['measured']:.3g}{unit}, {verdict(target['met'])}"
         print(f"   target for {target['config']}, {aim}: {outcome}")
     for config, reason in result["skipped"].items():
         print(f"   skipped {config}: {reason}")
@@ -92,8 +104,10 @@ def _row(name: str, result: dict) -> list[str]:
     config = CONFIGS[name]
     return [
         name,
-        with_range(speeds(result["runs"][name]), ".0f"),
+        with_range(speeds(result["runs"][name]), ".0f" if medians["speed"] >= 10 else ".2f"),
         f"{ratios['speed']:.2f}x",
+        f"{medians['seconds']:.1f}",
+        f"{medians['total_cpu']:.1f} ({ratios['total_cpu']:.2f}x)",
         f"{medians['cpu_per_page'] * 1000:.2f}",
         f"{ratios['ceiling']:.1f}x" if config.processes == 1 else "-",
         *(f"{medians[lag] * 1000:.0f} ({ratios[lag]:.1f}x)" for lag in ("p99_lag", "worst_lag")),

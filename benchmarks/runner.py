@@ -39,7 +39,7 @@ def descendants(process: psutil.Process) -> list[psutil.Process]:
         return []
 
 
-def total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], int]) -> int:
+def total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
     """Add up a reading over those of the processes that are still there."""
     amount = 0
     for process in processes:
@@ -48,9 +48,14 @@ def total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], 
     return amount
 
 
-def memory(processes: Iterable[psutil.Process]) -> int:
+def memory(processes: Iterable[psutil.Process]) -> float:
     """Resident bytes. Shared libraries count once per process, which errs against workers."""
     return total(processes, lambda process: process.memory_info().rss)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Of the process and its descendants. Windows forgets those that have ended."""
+    return total([process, *descendants(process)], lambda member: sum(member.cpu_times()[:4]))
 
 
 def run(

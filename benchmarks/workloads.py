@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from benchmarks import generated, pages
+from benchmarks import sites
 from benchmarks.server import Site
 
-_LATENCY = 0.01
 # "Ahead of it or level with it", with some room for the noise between runs.
 _LEVEL = 0.97
 
@@ -16,7 +16,7 @@ _LEVEL = 0.97
 class Target:
     config: str
     bound: float
-    metric: str = "speed"  # a key of report.RATIOS
+    metric: str = "speed"  # a key of report.RATIOS, or "workers"
     against: str = "stock"
 
 
@@ -25,108 +25,182 @@ class Workload:
     description: str
     spider: str  # a class name in benchmarks.spiders
     site: Callable[[Namespace], Site]
-    fetches: int | None  # cycling through the site's pages; None to follow links from the index
+    fetches: int | None  # cycling through the site's pages; None for each page once
     configs: tuple[str, ...]  # run by default, beside stock
     targets: tuple[Target, ...]
     source: str | None = None  # the option that gives it real pages
-    extracts_links: bool = False
+    follows_links: bool = False  # start from the index alone
+    indivisible: str | None = None  # why two processes can't share it
+    settings: dict = field(default_factory=dict)  # for every configuration
 
 
-def _tutorial(options: Namespace) -> Site:
-    return Site({"/tutorial.html": pages.tutorial(options.tutorial)}, latency=_LATENCY)
+def _speed(config: str, bound: float) -> tuple[Target, ...]:
+    """This speed, with a worst stall no longer than stock's."""
+    return Target(config, bound), Target(config, 1, "worst_lag")
 
 
-def _news(options: Namespace) -> Site:
-    return Site(pages.news(options.news), latency=_LATENCY)
+_NO_HARM = (*_speed("auto", _LEVEL), Target("auto", 0, "workers"), Target("auto", 1.1, "memory"))
+_ANY_SIZE = (Target("auto", _LEVEL), Target("auto", 1.1, "reactor_cpu", against="small-table"))
+_FASTER = (Target("auto", 1),)
 
-
-def _docs(options: Namespace) -> Site:
-    return Site(pages.docs(options.docs, options.scale), latency=_LATENCY)
-
-
-def _stalls(options: Namespace) -> Site:
-    # One large page a second.
-    bodies = [generated.product(number) for number in range(40)]
-    bodies[20] = generated.manual(5_000_000)
-    return Site({f"/{number}": body for number, body in enumerate(bodies)}, pace=0.025)
-
-
-# The next three look for our overhead, so they have no latency for it to hide in.
-
-
-def _small(options: Namespace) -> Site:
-    return Site({f"/product/{number}": generated.product(number) for number in range(200)})
-
-
-def _json(options: Namespace) -> Site:
-    listings = {f"/api/{number}": generated.listing(number) for number in range(50)}
-    return Site(listings, content_type="application/json")
-
-
-def _loader(options: Namespace) -> Site:
-    return Site(pages.news(options.news))
-
-
-_POOLS = ("middleware", "thread", "process")
-_NO_HARM = tuple(Target(config, 0.95) for config in _POOLS)
-_LINK_CONFIGS = ("middleware", "thread", "in-worker", "process", "process-fast", "stock-fast")
+_LINKED = "URLs found by following links can't be split"
+_SHARED = "two processes can't share the spider's state"
+_ONE_FILE = "there is only one file"
+_NOT_FETCHED = {"SCHEDULER_MEMORY_QUEUE": "benchmarks.probes.Parked"}
 
 WORKLOADS = {
-    "title": Workload(
-        "One long page, title only",
-        "Title",
-        _tutorial,
-        2000,
-        ("middleware", "addon", "in-worker", "process", "run-in-thread", "split", "floor"),
-        (
-            Target("middleware", 1.2),
-            Target("middleware", 1.4),
-            Target("middleware", 0.75, "memory"),
-            Target("in-worker", 1.5),
-            Target("process", 1.5),
-            Target("middleware", _LEVEL, against="run-in-thread"),
-            Target("in-worker", _LEVEL, against="run-in-thread"),
-            Target("process", _LEVEL, against="run-in-thread"),
-        ),
-        source="tutorial",
+    "docs": Workload(
+        "CrawlSpider over a documentation site",
+        "Docs",
+        sites.docs,
+        None,
+        ("auto", "thread"),
+        (*_speed("auto", 3.3), Target("auto", 1 / 7, "reactor_cpu"), *_speed("thread", _LEVEL)),
+        source="docs",
+        follows_links=True,
+        indivisible=_LINKED,
+    ),
+    "follow": Workload(
+        "A documentation site, response.follow on every link",
+        "Follow",
+        sites.docs,
+        None,
+        ("auto",),
+        (*_speed("auto", 3), Target("auto", 1 / 6, "reactor_cpu")),
+        source="docs",
+        follows_links=True,
+        indivisible=_LINKED,
     ),
     "news": Workload(
         "News pages, ten selectors and links",
         "News",
-        _news,
-        2000,
-        (*_LINK_CONFIGS, "run-in-thread", "split", "floor"),
-        (Target("process", 1.7), Target("process", 0.9, against="split")),
+        sites.news,
+        1000,
+        ("auto", "split"),
+        (
+            *_speed("auto", 2.6),
+            Target("auto", 1.3, against="split"),
+            Target("auto", 1 / 5, "reactor_cpu"),
+        ),
         source="news",
-        extracts_links=True,
     ),
-    "docs": Workload(
-        "CrawlSpider over a documentation site",
-        "Docs",
-        _docs,
+    "https": Workload(
+        "News pages over HTTPS",
+        "News",
+        sites.news_over_https,
+        500,
+        ("auto", "split"),
+        (Target("auto", 1, "worst_lag"),),
+        source="news",
+    ),
+    "title": Workload(
+        "One long page, title only",
+        "Title",
+        sites.tutorial,
+        1000,
+        ("auto", "middleware", "split"),
+        (*_speed("auto", 1.7), *_speed("middleware", 1.4)),
+        source="tutorial",
+    ),
+    "pinned": Workload(
+        "News pages, in a callback that needs the engine",
+        "Pinned",
+        sites.news,
+        300,
+        ("auto", "process", "split"),
+        (*_speed("auto", _LEVEL), *_speed("process", _LEVEL)),
+        source="news",
+    ),
+    "busy": Workload(
+        "3 KB pages, 50 ms callbacks",
+        "Busy",
+        sites.busy,
+        200,
+        ("auto", "split"),
+        _speed("auto", 1.8),
+    ),
+    "small": Workload("2 KB pages", "Product", sites.small, 1000, ("auto", "split"), _NO_HARM),
+    "json": Workload("JSON", "Api", sites.api, 800, ("auto", "split"), _NO_HARM),
+    "stateful": Workload(
+        "News pages, with a counter, a seen-set and an item from meta",
+        "Stateful",
+        sites.news,
+        500,
+        ("auto", "stateless"),
+        (Target("auto", 0.9, against="stateless"),),
+        source="news",
+        indivisible=_SHARED,
+    ),
+    "lookup": Workload(
+        "News pages, with a read-only dict of a million entries",
+        "Lookup",
+        sites.news,
+        2000,
+        ("auto", "small-table"),
+        _ANY_SIZE,
+        source="news",
+    ),
+    "seen": Workload(
+        "News pages, with a seen-set that grows from 100,000",
+        "Seen",
+        sites.news,
+        2000,
+        ("auto", "small-table"),
+        _ANY_SIZE,
+        source="news",
+        indivisible=_SHARED,
+    ),
+    "feed": Workload(
+        "A CSV feed of 25,000 rows",
+        "Feed",
+        sites.feed,
         None,
-        (*_LINK_CONFIGS, "floor"),
-        (Target("process", 1.5), Target("process", 1.8), Target("process-fast", 2.7)),
-        source="docs",
-        extracts_links=True,
+        ("auto",),
+        _FASTER,
+        indivisible=_ONE_FILE,
+    ),
+    "feeds": Workload(
+        "25,000 CSV rows in four files",
+        "Feed",
+        partial(sites.feed, files=4),
+        None,
+        ("auto", "split"),
+        _FASTER,
+    ),
+    "sitemap": Workload(
+        "A sitemap of 50,000 addresses, all scheduled and none fetched",
+        "Sitemap",
+        sites.sitemap,
+        None,
+        ("auto",),
+        _FASTER,
+        indivisible=_ONE_FILE,
+        settings=_NOT_FETCHED,
+    ),
+    "sitemaps": Workload(
+        "50,000 addresses in four sitemaps, all scheduled and none fetched",
+        "Sitemap",
+        partial(sites.sitemap, files=4),
+        None,
+        ("auto", "split"),
+        _FASTER,
+        settings=_NOT_FETCHED,
     ),
     "stalls": Workload(
         "5 MB pages among small ones, paced",
         "Title",
-        _stalls,
-        400,
-        ("middleware", "addon", "in-worker", "process", "run-in-thread", "floor"),
-        (Target("middleware", 2.5, "worst_lag"), Target("process", 4, "worst_lag")),
+        sites.stalls,
+        160,
+        ("auto", "middleware"),
+        (Target("auto", 4, "worst_lag"), Target("middleware", 2.5, "worst_lag")),
     ),
-    "small": Workload("2 KB pages", "Product", _small, 2500, _POOLS, _NO_HARM),
-    "json": Workload("JSON", "Api", _json, 2200, _POOLS, _NO_HARM),
     "loader": Workload(
         "ItemLoader(response=...) on news pages",
         "Loader",
-        _loader,
-        1200,
-        _POOLS,
-        _NO_HARM,
+        sites.news_at_once,
+        400,
+        ("auto",),
+        (Target("auto", _LEVEL),),
         source="news",
     ),
 }

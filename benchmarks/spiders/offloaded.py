@@ -30,3 +30,35 @@ class Loader(OffloadSpider, plain.Loader):
 
 class Names(OffloadSpider, plain.Names):
     pass
+
+
+class Follow(OffloadSpider, plain.Follow):
+    pass
+
+
+class Pinned(OffloadSpider, plain.Pinned):
+    pass
+
+
+class Stateful(OffloadSpider, plain.Stateful):
+    pass
+
+
+class Lookup(OffloadSpider, plain.Lookup):
+    pass
+
+
+class Seen(OffloadSpider, plain.Seen):
+    pass
+
+
+class Busy(OffloadSpider, plain.Busy):
+    pass
+
+
+class Feed(OffloadSpider, plain.Feed):
+    pass
+
+
+class Sitemap(OffloadSpider, plain.Sitemap):
+    pass

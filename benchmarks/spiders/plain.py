@@ -1,12 +1,14 @@
 """The spiders as written for stock Scrapy. All get their `start_urls` as an argument."""
 
+from collections import Counter
+from difflib import SequenceMatcher
 from urllib.parse import urldefrag
 
 from itemloaders.processors import Join, MapCompose, TakeFirst
-from scrapy import Spider, signals
+from scrapy import Request, Spider, signals
 from scrapy.linkextractors import LinkExtractor
 from scrapy.loader import ItemLoader
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider
 
 
 class Title(Spider):
@@ -21,7 +23,10 @@ class News(Spider):
     link_extractor = LinkExtractor()
 
     def parse(self, response):
-        yield {
+        yield self.story(response)
+
+    def story(self, response):
+        return {
             "url": response.url,
             "title": response.css("title::text").get(),
             "headline": response.css("h1::text").get(),
@@ -35,6 +40,81 @@ class News(Spider):
             "images": response.css("img::attr(src)").getall(),
             "links": [link.url for link in self.link_extractor.extract_links(response)],
         }
+
+
+class Pinned(News):
+    def parse(self, response):
+        if not self.crawler.engine.paused:
+            yield self.story(response)
+
+
+class Stateful(News):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.count = 0
+        self.repeats = 0
+        self.seen = set()
+
+    async def start(self):
+        for url in self.start_urls:
+            yield Request(url, dont_filter=True, meta={"item": {"url": url}})
+
+    def parse(self, response):
+        self.count += 1
+        item = response.meta["item"]
+        item.update(self.story(response))
+        # Repeats are counted and not skipped: which copy comes first depends on the order.
+        if item["title"] in self.seen:
+            self.repeats += 1
+        else:
+            self.seen.add(item["title"])
+        yield item
+
+    def closed(self, reason):
+        self.crawler.stats.set_value("state/count", self.count)
+        self.crawler.stats.set_value("state/repeats", self.repeats)
+        self.crawler.stats.set_value("state/seen", len(self.seen))
+
+
+class Lookup(Spider):
+    name = "lookup"
+    size = 1_000_000
+
+    @classmethod
+    def load_tables(cls):
+        return {"desks": {str(number): f"desk-{number}" for number in range(cls.size)}}
+
+    def parse(self, response):
+        # Within the small variant's table too, so that both give the same items.
+        number = int(response.url.rpartition("?")[2]) % 2000
+        yield {
+            "url": response.url,
+            "desk": self.desks[str(number)],
+            "title": response.css("title::text").get(),
+            "text": " ".join(response.css("p::text").getall()),
+        }
+
+
+class Seen(Spider):
+    name = "seen"
+    size = 100_000
+
+    @classmethod
+    def load_tables(cls):
+        return {"seen": {f"https://paper.example/story-{number}" for number in range(cls.size)}}
+
+    def parse(self, response):
+        if response.url in self.seen:
+            return
+        self.seen.add(response.url)
+        yield {
+            "url": response.url,
+            "title": response.css("title::text").get(),
+            "text": " ".join(response.css("p::text").getall()),
+        }
+
+    def closed(self, reason):
+        self.crawler.stats.set_value("state/seen", len(self.seen))
 
 
 class Docs(CrawlSpider):
@@ -51,6 +131,21 @@ class Docs(CrawlSpider):
         }
 
 
+class Follow(Spider):
+    name = "follow"
+    allowed_domains = ["127.0.0.1"]
+
+    def parse(self, response):
+        yield {
+            "url": urldefrag(response.url).url,
+            "title": response.css("title::text").get(),
+            "headings": response.css("h2::text").getall(),
+        }
+        for href in response.css("a::attr(href)").getall():
+            if not href.startswith(("mailto:", "javascript:", "news:")):
+                yield response.follow(href)
+
+
 class Product(Spider):
     name = "product"
 
@@ -60,6 +155,42 @@ class Product(Spider):
             "name": response.css("h1::text").get(),
             "price": response.css(".price::text").get(),
         }
+
+
+class Busy(Spider):
+    """Compares two texts in pure Python: about 50 ms on a 2.6 GHz Xeon with Python 3.11."""
+
+    name = "busy"
+
+    def parse(self, response):
+        text = response.css(".description::text").get()
+        matcher = SequenceMatcher(None, text[:1620], text[-1620:][::-1], autojunk=False)
+        yield {"url": response.url, "similarity": matcher.ratio()}
+
+
+class Feed(CSVFeedSpider):
+    name = "feed"
+
+    def parse_row(self, response, row):
+        yield {
+            "sku": row["sku"],
+            "name": row["name"].strip().title(),
+            "price": float(row["price"]),
+            "in_stock": int(row["stock"]) > 0,
+            "tags": row["tags"].split("|"),
+            "description": row["description"],
+        }
+
+
+class Sitemap(SitemapSpider):
+    name = "sitemap"
+    sitemap_rules = [("/product/", "parse")]
+
+    def __init__(self, start_urls):
+        super().__init__(sitemap_urls=start_urls)
+
+    def parse(self, response):
+        yield {"url": response.url}
 
 
 class Api(Spider):
@@ -92,6 +223,11 @@ class Nothing(Spider):
 class Names(Spider):
     name = "names"
 
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.count = 0
+        self.endings = Counter()
+
     async def start(self):
         # Queueing every request at once would free memory as the crawl goes, and hide a leak.
         async for request in super().start():
@@ -100,4 +236,11 @@ class Names(Spider):
             yield request
 
     def parse(self, response):
+        self.count += 1
+        self.endings[response.url[-1]] += 1
         yield {"url": response.url, "tag": response.xpath("name(//main/*)").get()}
+
+    def closed(self, reason):
+        self.crawler.stats.set_value("state/count", self.count)
+        for ending, count in self.endings.items():
+            self.crawler.stats.set_value(f"state/endings/{ending}", count)
