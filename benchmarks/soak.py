@@ -1,7 +1,8 @@
 """Long crawls, killed workers and very large pages. Exits with status 1 on any miss.
 
 steady: pages with ever new tag and attribute names; memory, threads and descriptors stay flat.
-kills: the same in the process pool, while a random worker is killed every second.
+    The spider counts its pages, and must end with exact counts.
+kills: the same with worker processes, while a random one is killed every second.
 sizes: a larger page costs time and memory in proportion, no more.
 """
 
@@ -26,7 +27,11 @@ from benchmarks.server import Site, serving
 
 _PARTS = ("steady", "kills", "sizes")
 # The stat that shows that each pool did the work. Without it, stock Scrapy would be on trial.
-_WORK_STATS = {"thread": "offparse/trees/built", "process": "offparse/callbacks/process"}
+_WORK_STATS = {
+    "thread": "offparse/trees/built",
+    "process": "offparse/callbacks/process",
+    "auto": "offparse/callbacks/process",
+}
 _MEMORY_DRIFT = 0.1
 # How far above proportional still counts as "about": caches serve a larger page less well.
 _SIZE_MARGIN = 1.3
@@ -99,6 +104,7 @@ def _long_crawl(pool: str, options: Namespace, kill: bool) -> Iterator[Check]:
     if kill:
         yield watcher.kills > 0, f"workers were killed: {watcher.kills}"
     yield from _check_outcomes(outcomes, stamps, {"WorkerCrashed"} if kill else set())
+    yield _check_state(outcomes, result["stable_stats"])
     yield _check_offloaded(pool, [result])
     yield from _check_flat(watcher.samples, options.pages)
 
@@ -119,6 +125,16 @@ def _check_outcomes(outcomes: list[dict], stamps: list[str], allowed: set[str]) 
         f"one item or one error for each page: {lost} lost, {doubled} doubled, {wrong} wrong",
     )
     yield set(errors) <= allowed, f"no unexpected errors: {dict(errors) or 'none at all'}"
+
+
+def _check_state(outcomes: list[dict], stats: dict) -> Check:
+    """A page that ended in an error must have left no write behind."""
+    urls = [outcome["url"] for outcome in outcomes if "error" not in outcome]
+    expected = {"state/count": len(urls), **Counter(f"state/endings/{url[-1]}" for url in urls)}
+    found = {key: value for key, value in stats.items() if key.startswith("state/")}
+    exact = found == expected
+    detail = f"{len(urls)} pages" if exact else f"{found}, not {expected}"
+    return exact, f"the spider's counts are exact: {detail}"
 
 
 def _check_offloaded(pool: str, results: list[dict]) -> Check:
@@ -201,8 +217,8 @@ def _options() -> Namespace:
     options = parser.parse_args()
     if options.megabytes[0] >= options.megabytes[1]:
         parser.error("--megabytes needs the smaller size first")
-    if set(options.parts) == {"kills"} and "process" not in options.pools:
-        parser.error("kills needs the process pool")
+    if set(options.parts) == {"kills"} and set(options.pools) == {"thread"}:
+        parser.error("kills needs the pool process or auto")
     return options
 
 
