@@ -26,11 +26,48 @@ def scrapy(*args, status=0):
     return done
 
 
-def crawl(*args):
+def crawl_with_log(*args):
     done = scrapy("crawl", *args, "-o", "-:jsonlines")
     assert not re.search(r"ERROR|WARNING", done.stderr), done.stderr
     stats = {name: int(n) for name, n in re.findall(r"'(offparse/.*)': (\d+)", done.stderr)}
-    return sorted(done.stdout.splitlines()), stats
+    return sorted(done.stdout.splitlines()), stats, done.stderr
+
+
+def crawl(*args):
+    return crawl_with_log(*args)[:2]
+
+
+def totals(log):
+    """The ratings spider's counter and seen-set, and the duplicates that Scrapy counted."""
+    (counted,) = re.findall(r"Read (\d+) reviews of (\d+) products", log)
+    (duplicates,) = re.findall(r"'dupefilter/filtered': (\d+)", log)
+    return (*map(int, counted), int(duplicates))
+
+
+@pytest.fixture(scope="module")
+def stock_ratings():
+    ratings, stats, log = crawl_with_log("ratings", "-s", "OFFPARSE_ENABLED=False")
+    assert len(ratings) == 300
+    assert totals(log)[:2] == (sum(json.loads(line)["reviews"] for line in ratings), 300)
+    assert not stats
+    return ratings, totals(log)
+
+
+def test_ratings_imports_nothing_of_ours():
+    assert "offparse" not in (PROJECT / "example/spiders/ratings.py").read_text("utf-8")
+
+
+def test_ratings_gives_stock_items_and_totals_with_the_two_settings_alone(stock_ratings):
+    ratings, stats, log = crawl_with_log("ratings")
+    assert (ratings, totals(log)) == stock_ratings
+    # Where each one runs depends on measured cost, and so on the machine.
+    assert sum(stats.get(f"offparse/callbacks/{at}", 0) for at in ("process", "reactor")) >= 300
+
+
+def test_ratings_keeps_its_counter_and_seen_set_exact_in_worker_processes(stock_ratings):
+    ratings, stats, log = crawl_with_log("ratings", "-s", "OFFPARSE_MIN_SIZE=0")
+    assert (ratings, totals(log)) == stock_ratings
+    assert stats["offparse/callbacks/process"] >= 250
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +79,14 @@ def stock_products():
 
 
 def test_catalog_gives_stock_items_from_trees_built_in_threads(stock_products):
-    products, stats = crawl("catalog")
+    products, stats = crawl("catalog", "-s", "OFFPARSE_POOL=thread", "-s", "OFFPARSE_MIN_SIZE=0")
     assert products == stock_products
     assert stats["offparse/trees/built"] >= 300
 
 
-def test_catalog_gives_stock_items_from_worker_processes(stock_products):
-    products, stats = crawl("catalog", "-s", "OFFPARSE_POOL=process")
+@pytest.mark.parametrize("pool", ["process", "auto"])
+def test_catalog_gives_stock_items_from_worker_processes(stock_products, pool):
+    products, stats = crawl("catalog", "-s", f"OFFPARSE_POOL={pool}", "-s", "OFFPARSE_MIN_SIZE=0")
     assert products == stock_products
     assert stats["offparse/callbacks/process"] >= 250
 
@@ -74,7 +112,7 @@ def test_site_follows_links_from_the_given_url_as_stock_does():
     # Cuts the crawl short at the same pages every time, which a page count doesn't.
     args += ["-s", "URLLENGTH_LIMIT=29"]
     stock, _ = crawl(*args, "-s", "OFFPARSE_ENABLED=False")
-    pages, stats = crawl(*args, "-s", "OFFPARSE_POOL=process")
+    pages, stats = crawl(*args, "-s", "OFFPARSE_MIN_SIZE=0")
 
     assert len(pages) > 5
     assert pages == stock
@@ -92,4 +130,4 @@ def test_spiders_load_without_scrapy_redis():
         "from scrapy.cmdline import execute; execute(['scrapy', 'list'])"
     )
     listed = subprocess.check_output([sys.executable, "-c", script], cwd=PROJECT, text=True)
-    assert listed.split() == ["catalog", "shared", "site"]
+    assert listed.split() == ["catalog", "ratings", "shared", "site"]

@@ -2,8 +2,9 @@ BOT_NAME = "example"
 SPIDER_MODULES = ["example.spiders"]
 NEWSPIDER_MODULE = "example.spiders"
 
-# All that scrapy-offparse needs. Add OFFPARSE_POOL = "process" to run callbacks on every core.
+# All that scrapy-offparse needs.
 ADDONS = {"scrapy_offparse.Addon": 500}
+OFFPARSE_POOL = "auto"
 
 # Serves http://shop.example/ from this process. Leave it out of your own project.
 DOWNLOADER_MIDDLEWARES = {"example.demo_site.DemoSiteMiddleware": 740}

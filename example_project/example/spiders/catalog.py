@@ -5,7 +5,7 @@ from scrapy_offparse import OffloadSpider
 class CatalogSpider(OffloadSpider):
     """An ordinary spider with a different base class.
 
-    Its callbacks change nothing on the spider, so OFFPARSE_POOL=process runs them in workers.
+    With OFFPARSE_POOL=process, only spiders that have this base class use worker processes.
     """
 
     name = "catalog"
