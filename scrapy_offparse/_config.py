@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 from scrapy.settings import BaseSettings
 
+from scrapy_offparse._machine import usable_cpus
 from scrapy_offparse.errors import OffparseError
 
 _Number = TypeVar("_Number", int, float)
 
-POOLS = ("thread", "process")
+THREAD, PROCESS, AUTO = POOLS = ("thread", "process", "auto")
 SETTINGS = (
     "OFFPARSE_ENABLED",
     "OFFPARSE_POOL",
@@ -25,7 +26,7 @@ SETTINGS = (
     "OFFPARSE_WORKER_MAX_MEMORY_MB",
 )
 # One reactor can't keep more than this many workers busy.
-_MOST_WORKERS = {"thread": 4, "process": 8}
+_MOST_WORKERS = {THREAD: 4, PROCESS: 8, AUTO: 8}
 # A thread takes over the parse alone and a process the whole callback, which pays sooner.
 _MIN_TREE_SIZE = 16 * 1024
 _MIN_JOB_SIZE = 4 * 1024
@@ -54,15 +55,18 @@ class Config:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Config:
-        pool = settings.get("OFFPARSE_POOL", "thread")
+        given = settings.get("OFFPARSE_POOL", THREAD)
+        pool = str(given).strip().strip("\"'").lower()
         if pool not in POOLS:
-            raise OffparseError(f'OFFPARSE_POOL is {pool!r}; choose "thread" or "process".')
+            raise OffparseError(
+                f'OFFPARSE_POOL is {given!r}; choose "auto", "thread" or "process".'
+            )
         workers = min(usable_cpus(), _MOST_WORKERS[pool])
         return cls(
             pool=pool,
             workers=_number(settings, "OFFPARSE_WORKERS", workers, least=1),
             min_tree_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_TREE_SIZE),
-            min_job_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_JOB_SIZE),
+            min_job_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_JOB_SIZE * (pool != AUTO)),
             max_pending_bytes=_number(settings, "OFFPARSE_MAX_PENDING_BYTES", 32 << 20, least=1),
             timeout=_number(settings, "OFFPARSE_TIMEOUT", 180.0),
             worker_max_memory_mb=_number(settings, "OFFPARSE_WORKER_MAX_MEMORY_MB", 1024),
@@ -79,7 +83,10 @@ def is_enabled(settings: BaseSettings) -> bool:
 
 
 def unknown_settings(settings: BaseSettings) -> list[str]:
-    return [n for n in map(str, settings) if n.startswith("OFFPARSE_") and n not in SETTINGS]
+    # Scrapy drops a settings module's names that aren't in capitals.
+    module = sys.modules.get(os.environ.get("SCRAPY_SETTINGS_MODULE", ""))
+    names = dict.fromkeys([*map(str, settings), *getattr(module, "__dict__", ())])
+    return [n for n in names if n.strip().upper().startswith("OFFPARSE_") and n not in SETTINGS]
 
 
 def _number(settings: BaseSettings, name: str, default: _Number, least: int = 0) -> _Number:
@@ -93,16 +100,3 @@ def _number(settings: BaseSettings, name: str, default: _Number, least: int = 0)
         kind = "a whole number" if isinstance(default, int) else "a number"
         raise OffparseError(f"{name} is {given!r}; it must be {kind}, {least} or more.")
     return value
-
-
-def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPUs that this process may run on, less what a container's quota takes away."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-        except (OSError, ValueError):  # no such cgroup version, or a quota of "max"
-            continue
-        if quota > 0:
-            return min(cpus, math.ceil(quota / period))
-    return cpus

@@ -1,4 +1,4 @@
-"""Our counters, and a record of where each callback ran."""
+"""Our counters and log lines, and a record of where each callback ran."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ class Ledger:
         self._reasons: dict[str, str] = {}
         self._said: set[object] = set()
         self.worker_seconds = 0.0
-        self.jobs = 0
+        self.jobs = self.sifted = 0
+        self.losses: defaultdict[str, float] = defaultdict(float)
+        """Reactor seconds that the user could win, by a sentence that says how."""
 
     def count(self, key: str, amount: Any = 1) -> None:
         self._stats.inc_value(f"offparse/{key}", amount)
@@ -36,13 +38,17 @@ class Ledger:
     def ran(self, callback: str, where: str) -> None:
         self._runs[callback][where] += 1
         self.count(f"callbacks/{where}")
+        if where != "reactor":
+            self.say_once((callback, where), logging.DEBUG, "%s runs in a %s.", callback, where)
 
     def kept(self, callback: str, kind: str, reason: str) -> None:
         """Note a run on the reactor, and why it was there."""
         self.ran(callback, "reactor")
         self.count(f"callbacks/reactor/{kind}")
-        if kind == "needs_reactor" or self._reasons.get(callback) is None:
+        if kind == "needs_reactor" or callback not in self._reasons:
             self._reasons[callback] = reason
+        message = "%s runs on the reactor: it %s."
+        self.say_once((callback, kind), logging.DEBUG, message, callback, reason)
 
     def say_once(self, topic: object, level: int, message: str, *args: object) -> None:
         if topic not in self._said:
@@ -61,3 +67,8 @@ class Ledger:
             }
             for name, runs in self._runs.items()
         ]
+
+
+def printable(text: str) -> str:
+    """A reason may quote a page, which must not forge a log line or steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

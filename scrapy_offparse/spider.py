@@ -9,16 +9,16 @@ from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from scrapy_offparse._config import Config, is_enabled
-from scrapy_offparse._dispatch import handoff as _handoff
-from scrapy_offparse._dispatch.callbacks import is_async
-from scrapy_offparse._dispatch.offloader import Offloader, call_whole
-from scrapy_offparse.middleware import HANDOFF, OffloadMiddleware
+from scrapy_offparse._dispatch import functions, setup
+from scrapy_offparse._dispatch.offloader import Offloader
+from scrapy_offparse._marks import is_async
+from scrapy_offparse._stats import logger
+from scrapy_offparse.middleware import OffloadMiddleware
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_SCRAPER_LIMIT = "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
+_CHECK = "scrapy_offparse._dispatch.setup.MiddlewareCheck"
 
 
 class OffloadSpider(Spider):
@@ -28,9 +28,10 @@ class OffloadSpider(Spider):
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
         spider = super().from_crawler(crawler, *args, **kwargs)
         # Not in update_settings(), where a subclass's custom_settings would replace the entry.
-        # Only "scrapy shell" has frozen the settings by now, and it calls no callback.
-        if not crawler.settings.frozen and is_enabled(crawler.settings):
-            _enable_handoff(crawler.settings)
+        if not crawler.settings.frozen:
+            _enable_check(crawler.settings)
+        elif problem := setup.missing_middleware(crawler):  # as in "scrapy shell"
+            logger.warning(problem)
         return spider
 
     async def offload(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -42,21 +43,16 @@ class OffloadSpider(Spider):
             raise TypeError(f"offload() can't move {function!r}: an async def needs the reactor.")
         offloader = _offloader_of(self)
         if offloader is None:
-            return call_whole(function, args, kwargs)
-        return await offloader.call(self, function, args, kwargs)
+            return functions.call_whole(function, args, kwargs)
+        return await functions.offload(offloader, self, function, args, kwargs)
 
 
-def _enable_handoff(settings: BaseSettings) -> None:
-    name = "SPIDER_MIDDLEWARES"
+def _enable_check(settings: BaseSettings) -> None:
+    name = "EXTENSIONS"
     if isinstance(settings[name], BaseSettings):
-        settings[name].set(HANDOFF, _handoff.PRIORITY, "cmdline")
+        settings[name].set(_CHECK, 0, "cmdline")
     else:
-        entries = {**settings.getdict(name), HANDOFF: _handoff.PRIORITY}
-        settings.set(name, entries, settings.getpriority(name) or 0)
-    if settings.getpriority(_SCRAPER_LIMIT) == 0:
-        # Responses in the pool count against this limit, and one large page would idle the rest.
-        budget = Config.from_settings(settings).max_pending_bytes
-        settings.set(_SCRAPER_LIMIT, max(budget, settings.getint(_SCRAPER_LIMIT)), "default")
+        settings.set(name, {**settings.getdict(name), _CHECK: 0}, settings.getpriority(name) or 0)
 
 
 def _offloader_of(spider: Spider) -> Offloader | None:

@@ -6,7 +6,8 @@ import pytest
 from scrapy.settings import Settings
 
 from scrapy_offparse import Addon, OffloadMiddleware, OffparseError
-from scrapy_offparse._config import Config, is_enabled, usable_cpus
+from scrapy_offparse._config import Config, is_enabled
+from scrapy_offparse._machine import usable_cpus
 from tests.crawling import REACTORS, Crawl, beside_stock, crawl, like_stock
 from tests.loopback import page
 from tests.spiders.common import Plain, Titles

@@ -1,1 +1,4 @@
-"""Every private name of Scrapy, parsel and lxml that we use."""
+"""Every private name of Scrapy, parsel, lxml and Python that we use.
+
+No module here touches one when it is imported. `parts` runs their self-tests.
+"""

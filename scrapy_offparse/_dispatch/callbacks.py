@@ -1,4 +1,4 @@
-"""The two markers, and finding the user's function behind a request."""
+"""Finds the user's function behind a request."""
 
 from __future__ import annotations
 
@@ -7,64 +7,15 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 
-from scrapy_offparse._compat import http as _scrapy
+from scrapy_offparse._compat import spiders
+from scrapy_offparse._marks import bare
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-_MARK = "_offparse_runs"
-IN_WORKER, ON_REACTOR = "in_worker", "on_reactor"
 _TARGETS = {CrawlSpider: "parse_start_url", XMLFeedSpider: "parse_node", CSVFeedSpider: "parse_row"}
-
-
-def in_worker(callback: _F) -> _F:
-    """Always run this callback in the pool.
-
-    In the thread pool it runs on the real spider, and you vouch that it is thread-safe. In the
-    process pool, needing the reactor raises `TransferError`. Calling it yourself is a plain call.
-    """
-    if is_async(callback):
-        raise TypeError(
-            f"@in_worker can't move {callback.__qualname__}: an async def needs the reactor. "
-            "Use `await self.offload(function, response)` inside it."
-        )
-    return _mark(callback, IN_WORKER)
-
-
-def on_reactor(callback: _F) -> _F:
-    """Never run this callback in the pool. Its tree is still built in a thread."""
-    return _mark(callback, ON_REACTOR)
-
-
-def _mark(callback: _F, mark: str) -> _F:
-    if mark_of(callback) not in (None, mark):
-        raise TypeError(f"{callback.__qualname__} is marked both @in_worker and @on_reactor.")
-    setattr(getattr(callback, "__func__", callback), _MARK, mark)
-    return callback
-
-
-def mark_of(function: object) -> str | None:
-    mark = getattr(function, _MARK, None) or getattr(_bare(function), _MARK, None)
-    return mark if isinstance(mark, str) else None
-
-
-def is_async(function: object) -> bool:
-    return any(
-        inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f)
-        for f in (function, _bare(function))
-    )
-
-
-def _bare(function: Any) -> Any:
-    """The function as it was written, under any partial, binding and decorators."""
-    while isinstance(function, partial):
-        function = function.func
-    function = getattr(function, "__func__", function)
-    return inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
 
 
 @dataclass(slots=True)
@@ -83,13 +34,15 @@ class Callback:
     @property
     def is_generator(self) -> bool:
         """Whether the work starts only once Scrapy iterates over the result."""
-        return self.crawls or bool(self.rule) or inspect.isgeneratorfunction(_bare(self.target))
+        written = bare(self.target)
+        is_lazy = inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written)
+        return self.crawls or bool(self.rule) or is_lazy
 
 
 def describe(spider: Spider, function: Callable[..., Any]) -> Callback:
-    bare = _bare(function)
-    name = getattr(bare, "__name__", type(bare).__name__)
-    key: Any = (name, getattr(bare, "__code__", type(bare)))
+    written = bare(function)
+    name = getattr(written, "__name__", type(written).__name__)
+    key: Any = (name, getattr(written, "__code__", type(written)))
     method = function.func if isinstance(function, partial) else function
     if isinstance(method, MethodType) and method.__self__ is spider:
         key = method.__func__  # methods under one decorator may share a name and code
@@ -99,15 +52,16 @@ def describe(spider: Spider, function: Callable[..., Any]) -> Callback:
 def find(spider: Spider, request: Request) -> Callback:
     entry = request.callback
     if entry is None:
-        owner = _scrapy.owner_of_default_callback(spider)
-        callback = describe(spider, getattr(spider, _TARGETS.get(owner, "parse")))
-        callback.entry = _scrapy.default_callback(spider)
+        owner = spiders.owner_of_default_callback(spider)
+        target = getattr(spider, _TARGETS.get(owner, "parse"), None)
+        callback = describe(spider, target or spiders.default_callback(spider))
+        callback.entry = spiders.default_callback(spider)
         if owner is not Spider:
             callback.key = (owner, callback.key)
             callback.crawls = owner is CrawlSpider
         return callback
-    if isinstance(spider, CrawlSpider) and entry == _scrapy.rule_callback(spider):
-        index, rules = request.meta.get("rule"), _scrapy.rules(spider)
+    if isinstance(spider, CrawlSpider) and entry == spiders.rule_callback(spider):
+        index, rules = request.meta.get("rule"), spiders.rules(spider)
         if isinstance(index, int) and 0 <= index < len(rules):
             rule = rules[index]
             target = rule.callback if callable(rule.callback) else None

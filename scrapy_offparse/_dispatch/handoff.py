@@ -1,7 +1,6 @@
-"""The spider middleware that takes a callback over at the last moment.
+"""Takes a callback over at the last moment, when every spider middleware has had its say.
 
-It comes last, so every other middleware has had its say. The real request is never touched: it is
-what JOBDIR and scrapy-redis serialise.
+The real request is never touched: it is what JOBDIR and scrapy-redis serialise.
 """
 
 from __future__ import annotations
@@ -11,87 +10,68 @@ from collections.abc import AsyncIterator, Callable, Hashable
 from functools import partial
 from typing import Any
 
-from scrapy import Request
-from scrapy.crawler import Crawler
+from scrapy import Request, Spider
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
 from scrapy.spidermiddlewares.depth import DepthMiddleware
-from scrapy.utils.conf import build_component_list
-from scrapy.utils.misc import load_object, warn_on_generator_with_return_value
-from scrapy.utils.request import RequestFingerprinter
+from scrapy.utils.misc import warn_on_generator_with_return_value
 
+from scrapy_offparse._compat import engine
 from scrapy_offparse._dispatch.callbacks import Callback, find
-from scrapy_offparse._dispatch.placement import REACTOR, Verdict
+from scrapy_offparse._dispatch.delivery import Delivery
+from scrapy_offparse._dispatch.offloader import Offloader
+from scrapy_offparse._dispatch.placement import REACTOR, Decision
 from scrapy_offparse._dispatch.runs import Runs
-from scrapy_offparse.errors import OffparseError
-from scrapy_offparse.middleware import OffloadMiddleware, priority_of
-
-PRIORITY = 1_000_000
 
 
 class HandOff:
-    def __init__(self, crawler: Crawler) -> None:
-        if priority_of(OffloadMiddleware, crawler.settings) is None:
-            raise OffparseError(
-                f"{crawler.spidercls.__name__} is an OffloadSpider, but the middleware is missing. "
-                'Add DOWNLOADER_MIDDLEWARES = {"scrapy_offparse.OffloadMiddleware": 543} to the '
-                "settings, or set OFFPARSE_ENABLED = False."
-            )
-        self._crawler = crawler
-        others = [cls for cls in _spider_middlewares(crawler.settings) if cls is not HandOff]
-        self._sets_depth = any(
-            inspect.isclass(c) and issubclass(c, DepthMiddleware) for c in others
-        )
+    def __init__(self, offloader: Offloader, spider: Spider) -> None:
+        self._placement = offloader.placement
+        self._spider = spider
+        delivery = Delivery(spider.crawler, offloader.ledger)
+        self._runs = Runs(offloader, spider, delivery)
+        others = engine.spider_middlewares(spider.crawler)
+        self._sets_depth = any(isinstance(each, DepthMiddleware) for each in others)
         self._needs_sync_output = any(map(_is_sync_only, others))
-        self._has_unknown_output_hook = any(map(_is_unknown_output_hook, others))
-        # Such a hook might still edit a request that a worker has fingerprinted.
-        self._fingerprint = (
-            type(crawler.request_fingerprinter) is RequestFingerprinter
-            and not self._has_unknown_output_hook
-        )
+        self._has_unknown_output_hook = bool(delivery.audience.hooks)
         self._checked: set[Hashable] = set()
-        self._runs: Runs | None = None
+        engine.add_last_input_hook(spider.crawler, self._take_over)
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> HandOff:
-        return cls(crawler)
-
-    def process_spider_input(self, response: Response) -> None:
-        spider, request = self._crawler.spider, response.request
-        middleware = self._crawler.get_downloader_middleware(OffloadMiddleware)
-        assert spider and middleware
+    def _take_over(self, response: Response) -> None:
+        request = response.request
         if request is None:
             return
-        offloader = middleware._offloader
-        if self._runs is None:
-            self._runs = Runs(offloader, spider, fingerprint=self._fingerprint)
-        callback = find(spider, request)
-        verdict = offloader.placement.decide(callback, request, len(response.body), offloader.pool)
-        if verdict.where == REACTOR and not self._runs.moves_links(callback, verdict, response):
-            offloader.ledger.kept(callback.name, verdict.kind, verdict.reason)
-            return
+        callback = find(self._spider, request)
+        decision = self._placement.decide(callback, request, len(response.body))
+        is_plain = decision.where == REACTOR and not decision.is_measured
+        if is_plain and not self._runs.extracts_links(callback, decision, response):
+            return self._placement.ran_on_reactor(callback, decision)
         if callback.key not in self._checked:
             self._checked.add(callback.key)
-            warn_on_generator_with_return_value(spider, callback.entry)
-        detour: Any = _Detour(request, partial(self._start, self._runs, callback, verdict, request))
+            warn_on_generator_with_return_value(self._spider, callback.entry)
+        detour: Any = _Detour(request, partial(self._start, callback, decision, request))
         response.request = detour
 
     def _start(
-        self, runs: Runs, callback: Callback, verdict: Verdict, request: Request, response: Response
+        self, callback: Callback, decision: Decision, request: Request, response: Response
     ) -> Any:
         """Scrapy calls this in place of the callback."""
         response.request = request
+        if decision.where == REACTOR:
+            # Responses that came together were all decided before the first was measured.
+            decision = self._placement.decide(callback, request, len(response.body))
+        if decision.where == REACTOR:
+            return self._runs.on_reactor(callback, decision, response)
         late_depth = self._sets_depth and "depth" not in request.meta
-        run = partial(runs.run, callback, verdict, response, late_depth)
+        run = partial(self._runs.run, callback, decision, response, late_depth)
         # A generator's body runs once the spider middlewares iterate, and must see what they have
         # written by then. Scrapy's own write only the depth, which a run can imitate. That is
         # worth it: from the first iteration, Scrapy keeps CONCURRENT_ITEMS tasks waiting.
         if not self._has_unknown_output_hook:
-            return run()
-        is_lazy = callback.is_generator or callback.key in runs.trips.lazy
+            return run(is_task=True)
+        is_lazy = callback.is_generator or callback.key in self._runs.trips.lazy
         if callback.crawls or callback.rule or (is_lazy and not self._needs_sync_output):
-            return _lazily(run)
-        return run()
+            return _lazily(partial(run, is_task=False))
+        return run(is_task=False)
 
 
 async def _lazily(run: Callable[[], Any]) -> AsyncIterator[Any]:
@@ -114,17 +94,6 @@ class _Detour:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._request, name)
-
-
-def _spider_middlewares(settings: BaseSettings) -> list[Any]:
-    priorities = settings.getwithbase("SPIDER_MIDDLEWARES")
-    return [load_object(path) for path in build_component_list(priorities)]
-
-
-def _is_unknown_output_hook(middleware: object) -> bool:
-    is_known = middleware.__module__.startswith(("scrapy.", "scrapy_offparse."))
-    has_hook = hasattr(middleware, "process_spider_output") or not inspect.isclass(middleware)
-    return has_hook and not is_known
 
 
 def _is_sync_only(middleware: object) -> bool:

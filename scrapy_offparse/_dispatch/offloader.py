@@ -2,93 +2,99 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
-from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.http import Response, TextResponse
+from scrapy.http import Response
 
-from scrapy_offparse._compat import http as _scrapy
-from scrapy_offparse._config import Config
-from scrapy_offparse._dispatch import collector as _collector
+from scrapy_offparse import _machine
+from scrapy_offparse._compat import parts, requests
+from scrapy_offparse._config import AUTO, PROCESS, THREAD, Config
+from scrapy_offparse._dispatch import collector, summary
 from scrapy_offparse._dispatch.budget import Budget
-from scrapy_offparse._dispatch.callbacks import describe
-from scrapy_offparse._dispatch.placement import PROCESS, THREAD, Placement, opted_out
-from scrapy_offparse._process.parent.client import Client, Trip, Work
-from scrapy_offparse._process.parent.loan import Loan
-from scrapy_offparse._process.wire.messages import Done, Refused
+from scrapy_offparse._dispatch.costs import Load
+from scrapy_offparse._dispatch.placement import Placement
+from scrapy_offparse._dispatch.prebuilding import Prebuilding
+from scrapy_offparse._dispatch.workers import Workers
+from scrapy_offparse._links import quick
+from scrapy_offparse._state import origins
+from scrapy_offparse._state.randomness import Unseeded
 from scrapy_offparse._stats import Ledger
-from scrapy_offparse._threads import trees as _trees
-from scrapy_offparse._threads.pool import Threads, ThreadSafeStats
-from scrapy_offparse.errors import TransferError
+from scrapy_offparse._threads import trees
+from scrapy_offparse._threads.pool import NoThreads, Threads, ThreadSafeStats
+
+if TYPE_CHECKING:
+    from scrapy_offparse._process.parent.client import Client, Outcome, Work
 
 _T = TypeVar("_T")
 
-_SPENT_TREES = 16
-
 
 class Offloader:
-    def __init__(self, crawler: Crawler, *, takes_callbacks: bool) -> None:
-        self.config = Config.from_settings(crawler.settings)
+    def __init__(self, crawler: Crawler, config: Config, *, has_mixin: bool) -> None:
+        self.config = config
         self.ledger = Ledger(crawler)
-        self.budget = Budget(self.config, self.ledger)
-        self.placement = Placement(self.config, self.ledger)
-        self.takes_callbacks = takes_callbacks
-        self.client: Client | None = None
+        self.load = Load()
+        self.budget = Budget(config, self.ledger)
+        self.workers = Workers(config, self.ledger)
+        self.placement = Placement(config, self.ledger, self.workers, self.load)
+        self.prebuilding = Prebuilding(config, self.ledger, self.load)
+        self.threads = Threads(config.threads, self.ledger)
+        self.takes_callbacks = False
+        self.unseeded: Unseeded | None = None
         self._crawler = crawler
         self._stats = crawler.stats
-        self._threads = Threads(self.config.threads, self.ledger)
-        self._spent: deque[Any] = deque(maxlen=_SPENT_TREES)
-        self._usage: dict[Hashable, _trees.Usage] = defaultdict(partial(_trees.Usage, self._spent))
-        self._loans: dict[Hashable, Loan] = {}
         self._started = self._closed = False
-        if takes_callbacks:
-            guarded: Any = ThreadSafeStats(self._stats, self._threads.loop)
+        if has_mixin:
+            guarded: Any = ThreadSafeStats(self._stats, self.threads.loop)
             crawler.stats = guarded
-        crawler.signals.connect(self._open, signals.spider_opened)
+            self.placement.has_threads_for_callbacks = True
         crawler.signals.connect(self._sum_up, signals.spider_closed)
         crawler.signals.connect(self._note_start, signals.engine_started)
         crawler.signals.connect(self._close, signals.engine_stopped)
-
-    @property
-    def pool(self) -> str:
-        return PROCESS if self.client and not self.client.failed else THREAD
 
     def report(self) -> list[dict[str, Any]]:
         """Where each callback ran, and why."""
         return self.ledger.report()
 
-    def _open(self, spider: Spider) -> None:
-        config = self.config
-        _collector.freeze(self)
-        if config.pool == PROCESS and not self.takes_callbacks:
-            self.ledger.say(
-                logging.WARNING,
-                'OFFPARSE_POOL is "process", but %s does not hand its callbacks over, so only its '
-                "pages are parsed, in threads. Make it a subclass of OffloadSpider.",
-                type(spider).__name__,
-            )
-        elif config.pool == PROCESS and not self.placement.debugging:
-            self.client = Client(spider, config, self.ledger, self._threads.loop, [self._stats])
-        if self.client:
+    def open(self, spider: Spider, *, takes_callbacks: bool) -> None:
+        config, self.takes_callbacks = self.config, takes_callbacks
+        if not _machine.has_addresses_for(2 * config.threads):
+            self.threads.give_up("the address space is capped too tightly")
+        elif takes_callbacks and config.pool != THREAD and not self.placement.debugging:
+            settings = spider.crawler.settings
+            origins.claim_packages([type(spider).__module__, *settings.getlist("SPIDER_MODULES")])
+            self.unseeded = Unseeded()
+            self.workers.enable(partial(self._make_client, spider))
+        collector.freeze(self)
+        if not self.workers.are_possible:
+            what, least = f"Parsing in {config.threads} threads", config.min_tree_size
+        elif config.pool == PROCESS:
             what = f"Running callbacks in {config.workers} worker processes"
             least = config.min_job_size
         else:
-            what, least = f"Parsing in {config.threads} threads", config.min_tree_size
+            assert config.pool == AUTO
+            message = "Running callbacks where they cost least, in up to %d worker processes."
+            return self.ledger.say(logging.INFO, message, config.workers)
         self.ledger.say(logging.INFO, "%s, for pages of %d bytes or more.", what, least)
+
+    def _make_client(self, spider: Spider) -> Client:
+        # A crawl that never needs a worker doesn't pay for these imports.
+        from scrapy_offparse._process.parent.client import Client
+
+        rows = parts.passes("Making requests in bulk", requests.self_test, quick.self_test)
+        self.workers.is_quick = rows
+        loop = self.threads.loop
+        return Client(spider, self.config, self.ledger, loop, [self._stats], makes_rows=rows)
 
     def _note_start(self) -> None:
         self._started = True
 
     def _sum_up(self) -> None:
-        message = "Moved %.2f s of CPU time off the reactor, in %d jobs."
-        self.ledger.say(logging.INFO, message, self.ledger.worker_seconds, self.ledger.jobs)
+        self.ledger.say(logging.INFO, "%s", summary.closing_line(self.ledger))
         # Otherwise the pools stay for the engine's stop, since closed() may still offload.
         if not self._started:
             self._close()
@@ -97,116 +103,38 @@ class Offloader:
         if self._closed:
             return
         self._closed = True
-        if self.client:
-            self.client.stop()
-        self._threads.stop()
-        self._spent.clear()
-        _collector.unfreeze(self)
+        self.workers.stop()
+        self.threads.stop()
+        self.prebuilding.close()
+        collector.unfreeze(self)
 
     async def in_thread(self, size: int, function: Callable[..., _T], *args: Any) -> _T:
+        """On the reactor after all, if no thread can be had."""
         async with self.budget.room_for(size):
-            if self._closed:
-                return function(*args)
-            return await self._threads.run(function, *args)
-
-    def tree_builder(
-        self, key: Hashable, request: Request | None, response: Response
-    ) -> Callable[[], bool] | None:
-        """A function, for a pool thread, that gives the response its tree. None if none is due."""
-        usage = self._usage[key]
-        if not _trees.is_markup(response):
-            reason = "not_markup"
-        elif _scrapy.cached_selector(response) is not None:
-            return None
-        elif len(response.body) < self.config.min_tree_size:
-            reason = "small"
-        elif request and _scrapy.is_sitemap_callback(request.callback):
-            reason = "unused"  # known beforehand, which matters since a sitemap may be 50 MB
-        elif not self.config.offload_all and not usage.wants_tree(response):
-            reason = "unused"
-        else:
-            return partial(_build, response, request, usage)
-        self.ledger.count(f"trees/skipped/{reason}")
-        return None
+            try:
+                if not self._closed:
+                    return await self.threads.run(function, *args)
+            except NoThreads:
+                pass
+            return function(*args)
 
     async def build_tree(self, key: Hashable, request: Request | None, response: Response) -> None:
-        if build := self.tree_builder(key, request, response):
-            self.count_tree(await self.in_thread(len(response.body), build))
+        if self.threads.work and (build := self.prebuilding.builder(key, request, response)):
+            size = len(response.body)
+            async with self.budget.room_for(size):
+                try:
+                    if not self._closed:
+                        self.prebuilding.count(await self.threads.run(build), size)
+                except NoThreads:
+                    pass
 
-    def count_tree(self, built: bool) -> None:
-        self.ledger.count("trees/built" if built else "trees/failed")
-
-    def loan(self, key: Hashable, *entries: Any) -> Loan:
-        """The loan for some work, made on first use. The first entry is the user's own function."""
-        assert self.client
-        if key not in self._loans:
-            loan = self._loans[key] = self.client.new_loan()
-            for index, entry in enumerate(entries):
-                loan.reach.add_entry(entry, takes_cb_kwargs=index == 0)
-        return self._loans[key]
-
-    def forget_loan(self, key: Hashable) -> None:
-        self._loans.pop(key, None)
-
-    async def in_process(self, work: Work) -> tuple[Done | Refused | None, Trip | None]:
-        """The outcome, None if no worker ran it, and the trip if one was made."""
-        assert self.client
+    async def in_process(self, client: Client, work: Work) -> Outcome:
         response: Any = work.response
         size = len(response.body) if response else 0
-        if response and _trees.was_used(response):
-            work.tree_digest = await self.in_thread(size, _trees.digest, response)
-        trip = self.client.pack(work)
-        if not isinstance(trip, Trip):
-            return trip, None
+        if response and trees.was_used(response):
+            work.tree_digest = await self.in_thread(size, trees.digest, response)
         async with self.budget.room_for(size):
-            if self._closed or work.loan.recalled:
-                return None, None
-            return await self.client.send(trip), trip
-
-    async def call(
-        self, spider: Spider, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        """Do what ``OffloadSpider.offload()`` promises."""
-        response = args[0] if args and isinstance(args[0], Response) else None
-        if self.placement.debugging or opted_out(response.request if response else None):
-            return call_whole(function, args, kwargs)
-        described = describe(spider, function)
-        key = ("offload", described.key)
-        if self.pool == PROCESS:
-            name = getattr(function, "__qualname__", described.name)
-            rest = args[1:] if response else args
-            work = Work(name, self.loan(key, function), function, response, rest, kwargs)
-            work.vouched = True
-            outcome, _ = await self.in_process(work)
-            if isinstance(outcome, Done):
-                self.ledger.count("functions/process")
-                (result,) = outcome.recording.play()
-                return result
-            # An edited tree exists only here, so a thread has to do.
-            if outcome and not outcome.excusable:
-                raise transfer_error(name, outcome.reason, "Call it without self.offload().")
-        if response:
-            await self.build_tree(key, response.request, response)
-        self.ledger.count("functions/thread")
-        size = len(response.body) if response else 0
-        return await self.in_thread(size, call_whole, function, args, kwargs)
-
-
-def call_whole(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    result = function(*args, **kwargs)
-    return list(result) if inspect.isgenerator(result) else result
-
-
-def transfer_error(name: str, reason: str, advice: str) -> TransferError:
-    return TransferError(f"{name} {reason}, so it can't run in a worker process. {advice}")
-
-
-def _build(response: TextResponse, request: Request | None, usage: _trees.Usage) -> bool:
-    with suppress(IndexError):
-        while True:  # one at a time, so that the reactor can have the GIL in between
-            usage.spent.pop()
-    root = _trees.parse(response)
-    # Someone on the reactor may have asked for the selector meanwhile.
-    if root is not None and _scrapy.cached_selector(response) is None:
-        _trees.attach(response, request, root, usage)
-    return root is not None
+            if self._closed:
+                return None
+            self.workers.grow_if_behind()
+            return await client.run(work)

@@ -4,46 +4,49 @@ from __future__ import annotations
 
 import logging
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import FunctionType
 from typing import NamedTuple
 
 from scrapy import Request
 
-from scrapy_offparse._config import Config
-from scrapy_offparse._dispatch.callbacks import IN_WORKER, ON_REACTOR, Callback, is_async, mark_of
-from scrapy_offparse._stats import Ledger
+from scrapy_offparse._config import AUTO, PROCESS, THREAD, Config
+from scrapy_offparse._dispatch.callbacks import Callback
+from scrapy_offparse._dispatch.costs import Costs, Load
+from scrapy_offparse._dispatch.setbacks import Setbacks
+from scrapy_offparse._dispatch.workers import Workers
+from scrapy_offparse._marks import IN_WORKER, ON_REACTOR, bare, is_async, mark_of
+from scrapy_offparse._state import hazards, origins
+from scrapy_offparse._stats import Ledger, printable
 
-REACTOR, THREAD, PROCESS = "reactor", "thread", "process"
-
-# What a trip costs the crawling process beyond packing and unpacking, which are measured.
-_TRIP_SECONDS = 0.0003
-_SAMPLES_NEEDED = 4
-_MEMORY = 0.9
-_PROBE_SECONDS = 0.5
-_BUSY_SHARE = 0.5
+REACTOR = "reactor"
+# Starting a worker costs about five times this much CPU time, but mostly on another core.
+_CREDIT_TO_START = 0.08
+_OUTSIDE = "outside the process"
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     where: str
     kind: str = ""
     """For the reactor: the last part of a stats key."""
     reason: str = ""
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether what the run costs could change a decision, or should be reported."""
+        return self.kind in ("first_run", "cheap", "starting", "needs_reactor")
+
 
 @dataclass
-class _Costs:
-    """Sums in which older jobs count for less."""
-
-    samples: int = 0
-    weight: float = 0.0
-    size: float = 0.0
-    saved: float = 0.0
-    """The callback's CPU time less that of unpacking its output. Both grow with the page."""
-    packing: float = 0.0
-    probed_at: float = 0.0
+class History:
+    costs: Costs = field(default_factory=Costs)
+    setbacks: Setbacks = field(default_factory=Setbacks)
+    waits: bool = False
+    """Whether it is an ``async def`` that has been seen to wait."""
+    hazard: str | None = None
+    is_read: bool = False
 
 
 def opted_out(request: Request | None) -> bool:
@@ -51,80 +54,99 @@ def opted_out(request: Request | None) -> bool:
 
 
 class Placement:
-    def __init__(self, config: Config, ledger: Ledger) -> None:
+    def __init__(self, config: Config, ledger: Ledger, workers: Workers, load: Load) -> None:
         self._config = config
         self._ledger = ledger
-        self._pinned: dict[Hashable, Verdict] = {}
-        self._costs: defaultdict[Hashable, _Costs] = defaultdict(_Costs)
-        self._clock = (time.monotonic(), time.thread_time())
-        self._busy = False
+        self._workers = workers
+        self._load = load
+        self.histories: defaultdict[Hashable, History] = defaultdict(History)
+        self.has_threads_for_callbacks = False
         # A post-mortem needs the real frames.
         self.debugging = "--pdb" in sys.argv
 
-    def decide(self, callback: Callback, request: Request, size: int, pool: str) -> Verdict:
+    def decide(
+        self, callback: Callback, request: Request, size: int, *, without_workers: bool = False
+    ) -> Decision:
+        """Has no effect on later decisions, so it may be asked more than once for a response."""
         if opted_out(request):
-            return Verdict(REACTOR, "opted_out", 'has meta={"offparse": False}')
+            return Decision(REACTOR, "opted_out", 'has meta={"offparse": False}')
         if self.debugging or _is_scrapys_wrapper(callback):
-            return Verdict(REACTOR, "debugging", "is being debugged or checked")
-        mark = mark_of(callback.target)
+            return Decision(REACTOR, "debugging", "is being debugged or checked")
+        mark, history = mark_of(callback.target), self.histories[callback.key]
         if mark == ON_REACTOR:
-            return Verdict(REACTOR, "marked", "is marked @on_reactor")
-        if is_async(callback.target):
-            return Verdict(REACTOR, "async", "is an async def")
-        if pool == THREAD and mark != IN_WORKER:
-            return Verdict(REACTOR, "thread_pool", "is not marked @in_worker")
-        if pool == PROCESS and callback.key in self._pinned:
-            return self._pinned[callback.key]
-        if mark == IN_WORKER or self._config.offload_all:
-            return Verdict(pool)
+            return Decision(REACTOR, "marked", "is marked @on_reactor")
+        if history.setbacks.pages_to_wait > 0 and not history.waits:
+            return Decision(REACTOR, "needs_reactor", history.setbacks.reason)
+        if without_workers or not self._workers.are_possible:
+            if mark == IN_WORKER and self.has_threads_for_callbacks:
+                return Decision(THREAD)
+            if self._workers.are_possible or self._config.pool == AUTO:
+                return Decision(REACTOR, "starting", "has no worker to go to")
+            if is_async(callback.target):
+                return Decision(REACTOR, "async", "is an async def")
+            return Decision(REACTOR, "thread_pool", "is not marked @in_worker")
+        if mark == IN_WORKER:
+            return Decision(PROCESS)
         if size < self._config.min_job_size:
-            return Verdict(REACTOR, "small", "gets pages below OFFPARSE_MIN_SIZE")
-        if self._is_cheap(self._costs[callback.key], size):
-            return Verdict(REACTOR, "cheap", "costs less than the trip to a worker")
-        return Verdict(pool)
+            return Decision(REACTOR, "small", "gets pages below OFFPARSE_MIN_SIZE")
+        by_cost = self._by_cost(history.costs, size)
+        if by_cost.kind not in ("first_run", "cheap"):
+            hazard = self._hazard(callback, history)
+            if history.waits or (hazard and hazard.startswith(hazards.OFFLOADS)):
+                return Decision(REACTOR, "async", "is an async def that waits")
+            if hazard:
+                return Decision(REACTOR, "needs_reactor", hazard)
+        return by_cost
 
-    def pin(self, callback: Callback, reason: str, *, lasting: bool = True) -> Verdict:
-        """Keep a callback on the reactor, for this response or from now on."""
-        verdict = Verdict(REACTOR, "needs_reactor", reason)
-        if lasting:
-            verdict = self._pinned.setdefault(callback.key, verdict)
+    def _by_cost(self, costs: Costs, size: int) -> Decision:
+        if self._config.offload_all or costs.is_slow:
+            return Decision(PROCESS)
+        gain, cheap = costs.gain(size), "costs less than the trip to a worker"
+        if self._config.pool == PROCESS:
+            # An idle reactor loses nothing by a trip, and is then safe from the odd slow page.
+            is_cheap = self._load.is_busy and gain is not None and gain < 0
+            return Decision(REACTOR, "cheap", cheap) if is_cheap else Decision(PROCESS)
+        if gain is None and not self._workers.are_ready:
+            return Decision(REACTOR, "first_run", "has not been measured on such a page yet")
+        if gain is not None and gain < 0:
+            return Decision(REACTOR, "cheap", cheap)
+        if not self._workers.are_ready:
+            return Decision(REACTOR, "starting", "has no worker to go to yet")
+        return Decision(PROCESS)
+
+    @staticmethod
+    def _hazard(callback: Callback, history: History) -> str | None:
+        """What its own code shows. A hazard in a helper stops only the jobs that call it."""
+        if not history.is_read:
+            history.is_read, function = True, bare(callback.target)
+            if isinstance(function, FunctionType) and origins.is_user_function(function):
+                history.hazard = hazards.in_function(function)
+        return history.hazard
+
+    def ran_on_reactor(self, callback: Callback, decision: Decision) -> None:
+        self._ledger.kept(callback.name, decision.kind, decision.reason)
+        history = self.histories[callback.key]
+        if decision.kind == "needs_reactor":
+            history.setbacks.pages_to_wait -= 1
+            if decision.reason == history.hazard:
+                self.explain(callback, decision.reason)
+
+    def start_workers_if_due(self, callback: Callback, decision: Decision) -> None:
+        costs = self.histories[callback.key].costs
+        if decision.kind == "starting" and costs.credit > _CREDIT_TO_START:
+            self._workers.start(is_busy=self._load.is_busy or costs.is_slow)
+
+    def explain(self, callback: Callback, reason: str, *, what: str = "it") -> None:
+        if "@on_reactor" in reason:
+            return
         advice = "Mark it @on_reactor to silence this."
         if callback.target is None:
-            advice = "Its links are still extracted in the pool."
-        if "@on_reactor" not in reason:
-            message = "%s %s, so it runs on the reactor. %s"
-            self._ledger.say_once(
-                callback.key, logging.INFO, message, callback.name, reason, advice
-            )
-        return verdict
-
-    def pinned(self, callback: Callback) -> Verdict | None:
-        return self._pinned.get(callback.key)
-
-    def sent(self, callback: Callback) -> None:
-        self._costs[callback.key].probed_at = time.monotonic()
-
-    def measured(self, callback: Callback, size: int, saved: float, packing: float) -> None:
-        costs = self._costs[callback.key]
-        costs.samples += 1
-        if costs.samples > 1:  # the first trip also reads the callback's code
-            costs.weight = costs.weight * _MEMORY + 1
-            costs.size = costs.size * _MEMORY + size
-            costs.saved = costs.saved * _MEMORY + saved
-            costs.packing = costs.packing * _MEMORY + packing
-
-    def _is_cheap(self, costs: _Costs, size: int) -> bool:
-        now = time.monotonic()
-        if now - self._clock[0] > 0.25:
-            self._busy = time.thread_time() - self._clock[1] > _BUSY_SHARE * (now - self._clock[0])
-            self._clock = (now, time.thread_time())
-        # An idle reactor loses nothing by a trip, and is then safe from the odd slow page.
-        if not self._busy or costs.samples <= _SAMPLES_NEEDED:
-            return False
-        if now - costs.probed_at > _PROBE_SECONDS:
-            return False
-        saved = costs.saved / max(costs.size, 1) * size
-        return saved < costs.packing / costs.weight + _TRIP_SECONDS
+            advice = "Its links are still extracted as fast."
+        elif _OUTSIDE in reason:
+            advice = "Mark it @in_worker if several processes may do that at once, or @on_reactor."
+        message = "%s %s, so %s runs on the reactor. %s"
+        details = callback.name, printable(reason), what, advice
+        self._ledger.say_once(callback.key, logging.INFO, message, *details)
 
 
 def _is_scrapys_wrapper(callback: Callback) -> bool:

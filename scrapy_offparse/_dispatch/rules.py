@@ -8,76 +8,66 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
-from scrapy.link import Link
-from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider
 
-from scrapy_offparse._compat import http as _scrapy
+from scrapy_offparse._compat import spiders
+from scrapy_offparse._config import AUTO
 from scrapy_offparse._dispatch.offloader import Offloader
-from scrapy_offparse._dispatch.placement import PROCESS
-from scrapy_offparse._process.parent.client import Work
-from scrapy_offparse._process.wire.messages import Done
-from scrapy_offparse.linkextractor import FastLinkExtractor
+from scrapy_offparse._dispatch.prebuilding import STALLING_SIZE
+from scrapy_offparse._dispatch.trips import call_in_process
+from scrapy_offparse._links.extraction import extract_all, is_known
+from scrapy_offparse._process.wire.messages import Refused
 
 
-def are_movable(offloader: Offloader, spider: Any, response: Response) -> bool:
-    if not isinstance(response, HtmlResponse) or not _scrapy.follows_links(spider):
-        return False
-    if not _scrapy.crawls_as_stock(spider):
-        _explain(offloader, spider, "overrides how CrawlSpider follows links")
-        return False
-    return len(response.body) >= offloader.config.min_tree_size
+class Rules:
+    def __init__(self, offloader: Offloader, spider: Any) -> None:
+        self._offloader = offloader
+        self._spider = spider
+        self._can_travel = True
 
+    def are_ours(self, response: Response) -> bool:
+        """Whether we extract this page's links in CrawlSpider's stead."""
+        if not isinstance(response, HtmlResponse) or not spiders.follows_links(self._spider):
+            return False
+        if not spiders.crawls_as_stock(self._spider):
+            self._explain("overrides how CrawlSpider follows links")
+            return False
+        return len(response.body) >= self._offloader.config.min_tree_size
 
-async def follow(
-    offloader: Offloader, spider: CrawlSpider, response: Response
-) -> Iterable[Request | None]:
-    """``process_links`` and ``process_request`` run on the reactor, as these are iterated over."""
-    extractors = [rule.link_extractor for rule in _scrapy.rules(spider)]
-    links = None
-    if offloader.pool == PROCESS:
-        links = await _in_process(offloader, spider, response, extractors)
-    if links is None:
-        if all(map(_is_thread_safe, extractors)):
+    async def follow(self, response: Any) -> Iterable[Request | None]:
+        """``process_links`` and ``process_request`` run on the reactor, as these are read."""
+        offloader, size = self._offloader, len(response.body)
+        extractors = [rule.link_extractor for rule in spiders.rules(self._spider)]
+        are_known, links = all(map(is_known, extractors)), None
+        # Moving fast extraction costs a busy reactor as much as doing it.
+        moves = offloader.config.offload_all or size >= STALLING_SIZE or not offloader.load.is_busy
+        has_workers = offloader.workers.are_ready or offloader.config.pool != AUTO
+        if (
+            (moves or not are_known)
+            and self._can_travel
+            and (has_workers or offloader.config.offload_all)
+        ):
+            links = await self._in_process(response, extractors)
+        if links is None and not are_known:
+            self._explain("has a link extractor that runs code of its own")
+        elif links is None and moves and offloader.threads.work:
             offloader.ledger.count("links/thread")
-            links = await offloader.in_thread(len(response.body), _extract, response, extractors)
-        else:
-            _explain(offloader, spider, "has a link extractor that runs code of its own")
-    return _scrapy.requests_to_follow(spider, response, links)
+            links = await offloader.in_thread(size, extract_all, response, extractors)
+        elif links is None:
+            links = extract_all(response, extractors)
+        return spiders.requests_to_follow(self._spider, response, links)
 
-
-async def _in_process(
-    offloader: Offloader, spider: CrawlSpider, response: Response, extractors: list[Any]
-) -> Any:
-    assert offloader.client
-    loan = offloader.loan("links")
-    if not loan.recalled:
-        loan.include(offloader.client.lender.code_in(extractors))
-    if loan.recalled or loan.reach.doubt:
-        return None
-    name = f"{type(spider).__name__}.rules"
-    outcome, _ = await offloader.in_process(Work(name, loan, _extract, response, (extractors,), {}))
-    if isinstance(outcome, Done):
-        offloader.ledger.count("links/process")
-        (links,) = outcome.recording.play()
-        return links
-    if outcome and outcome.lasting:
-        offloader.client.recall(loan)
-    return None
-
-
-def _extract(response: Any, extractors: list[Any]) -> list[list[Link]] | None:
-    try:
-        return [extractor.extract_links(response) for extractor in extractors]
-    except Exception:  # CrawlSpider meets it again, after yielding the earlier rules' requests
+    async def _in_process(self, response: Response, extractors: list[Any]) -> Any:
+        name = f"{type(self._spider).__name__}.rules"
+        outcome = await call_in_process(
+            self._offloader, "links", name, extract_all, response, (extractors,), {}, vouched=False
+        )
+        if isinstance(outcome, list):
+            self._offloader.ledger.count("links/process")
+            return outcome[0]
+        self._can_travel &= not isinstance(outcome, Refused) or outcome.excusable
         return None
 
-
-def _is_thread_safe(extractor: Any) -> bool:
-    is_known = type(extractor) in (LinkExtractor, FastLinkExtractor)
-    return is_known and _scrapy.process_value(extractor) is None
-
-
-def _explain(offloader: Offloader, spider: CrawlSpider, reason: str) -> None:
-    message = "%s %s, so links are extracted on the reactor when the callback runs there."
-    offloader.ledger.say_once("links", logging.INFO, message, type(spider).__name__, reason)
+    def _explain(self, reason: str) -> None:
+        message = "%s %s, so links are extracted on the reactor when the callback runs there."
+        name = type(self._spider).__name__
+        self._offloader.ledger.say_once("links", logging.INFO, message, name, reason)

@@ -5,7 +5,7 @@ A run returns what the callback itself would, for Scrapy to iterate over.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,61 +18,136 @@ from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.spider import iterate_spider_output
 from twisted.internet.defer import DeferredLock
 
-from scrapy_offparse._dispatch import rules as _links
+from scrapy_offparse._config import PROCESS, THREAD
 from scrapy_offparse._dispatch.callbacks import Callback
+from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
+from scrapy_offparse._dispatch.delivery import Delivery
 from scrapy_offparse._dispatch.offloader import Offloader
-from scrapy_offparse._dispatch.placement import PROCESS, REACTOR, THREAD, Verdict
-from scrapy_offparse._dispatch.trips import Output, Trips
-from scrapy_offparse._output.recording import Journal, Recording, drain, without_loop
+from scrapy_offparse._dispatch.placement import REACTOR, Decision
+from scrapy_offparse._dispatch.rules import Rules
+from scrapy_offparse._dispatch.timing import Stopwatch
+from scrapy_offparse._dispatch.trips import Played, Trips
+from scrapy_offparse._machine import usable_cpus
+from scrapy_offparse._marks import is_async
+from scrapy_offparse._output.journal import Journal, drain
+from scrapy_offparse._output.recording import Recording, without_loop
+from scrapy_offparse._threads import trees
 from scrapy_offparse.errors import OffparseError
+
+Output = Iterable[Any] | AsyncIterator[Any]
 
 _BATCH, _BATCH_BYTES = 1000, 16 << 20
 
 
 class Runs:
-    def __init__(self, offloader: Offloader, spider: Spider, *, fingerprint: bool) -> None:
+    def __init__(self, offloader: Offloader, spider: Spider, delivery: Delivery) -> None:
         self._offloader = offloader
         self._ledger = offloader.ledger
+        self._placement = offloader.placement
         self._spider: Any = spider
+        self._delivery = delivery
+        self._rules = Rules(offloader, spider)
         self._turn = DeferredLock()
-        self.trips = Trips(offloader, spider, fingerprint=fingerprint)
+        self._has_one_cpu = usable_cpus() == 1
+        self.trips = Trips(offloader, spider, delivery)
 
-    def moves_links(self, callback: Callback, verdict: Verdict, response: Response) -> bool:
-        if not callback.crawls or verdict.kind in ("opted_out", "debugging"):
+    def extracts_links(self, callback: Callback, decision: Decision, response: Response) -> bool:
+        if not callback.crawls or decision.kind in ("opted_out", "debugging"):
             return False
-        return _links.are_movable(self._offloader, self._spider, response)
+        return self._rules.are_ours(response)
+
+    def on_reactor(
+        self,
+        callback: Callback,
+        decision: Decision,
+        response: Response,
+        afterwards: Callable[[], None] | None = None,
+    ) -> Any:
+        """Makes the call at once, and returns what the callback does."""
+        self._placement.ran_on_reactor(callback, decision)
+        call = partial(self._whole, callback, response)
+        if self.extracts_links(callback, decision, response):
+            call = partial(self._with_our_links, callback, response)
+        if not decision.is_measured and not afterwards:
+            return call()
+        return Stopwatch(partial(self._measured, callback, decision, response, afterwards)).call(
+            call
+        )
+
+    def _measured(
+        self,
+        callback: Callback,
+        decision: Decision,
+        response: Response,
+        afterwards: Callable[[], None] | None,
+        watch: Stopwatch,
+    ) -> None:
+        if afterwards:
+            afterwards()
+        history = self._placement.histories[callback.key]
+        history.waits |= watch.waited and not callback.crawls and is_async(callback.target)
+        seconds = watch.seconds + trees.seconds_saved(response)
+        avoidable = (
+            watch.requests * REQUEST_SECONDS
+            if watch.requests > 8 and self._delivery.is_unseen()
+            else 0
+        )
+        if decision.kind in ("needs_reactor", "conflict"):
+            self._ledger.losses[f"{callback.name} {decision.reason}"] += watch.seconds + avoidable
+        # On one CPU moving work gains nothing, and only work that is avoided counts.
+        counted = -seconds if self._has_one_cpu else 0
+        history.costs.note(len(response.body), seconds, watch.outputs, avoidable + counted)
+        self._placement.start_workers_if_due(callback, decision)
 
     async def run(
-        self, callback: Callback, verdict: Verdict, response: Response, late_depth: bool
+        self,
+        callback: Callback,
+        decision: Decision,
+        response: Response,
+        late_depth: bool,
+        *,
+        is_task: bool,
     ) -> Output:
+        """``is_task`` says that Scrapy runs this as a task, and iterates over what that returns."""
         if not self._offloader.config.in_order:
-            return await self._run(callback, verdict, response, late_depth)
+            return await self._run(callback, decision, response, late_depth, is_task)
         # Older Scrapy waits 0.1 s before a callback, by when more responses may have passed.
         await maybe_deferred_to_future(self._turn.acquire())
         try:
-            return await self._run(callback, verdict, response, late_depth)
+            return await self._run(callback, decision, response, late_depth, False)
         finally:
             call_later(0, self._turn.release)
 
     async def _run(
-        self, callback: Callback, verdict: Verdict, response: Response, late_depth: bool
+        self,
+        callback: Callback,
+        decision: Decision,
+        response: Response,
+        late_depth: bool,
+        is_task: bool,
     ) -> Output:
-        if verdict.where == PROCESS:
+        afterwards = None
+        if decision.where == PROCESS:
             outcome = await self.trips.run(callback, response, late_depth)
-            if not isinstance(outcome, Verdict):
-                return outcome
-            verdict = outcome
-            if verdict.where == REACTOR:
+            if isinstance(outcome, Played):
+                if is_task and outcome.length is not None:
+                    self._delivery.spare_idle_tasks(outcome.length)
+                return outcome.outputs
+            decision, afterwards = outcome
+            if decision.where == REACTOR:
                 await self._offloader.build_tree(callback.key, response.request, response)
-        moves_links = self.moves_links(callback, verdict, response)
-        call = self._without_links if moves_links else self._whole
-        if verdict.where == THREAD:
-            start = partial(call, callback, response)
-            output = await self._in_thread(callback, start, response, late_depth)
-        else:
-            self._ledger.kept(callback.name, verdict.kind, verdict.reason)
-            output = await ensure_awaitable(iterate_spider_output(call(callback, response)))
-        return self._then_links(output, response) if moves_links else output
+        if decision.where == REACTOR:
+            result = self.on_reactor(callback, decision, response, afterwards)
+            output: Output = await ensure_awaitable(iterate_spider_output(result))
+            return output
+        if not self.extracts_links(callback, decision, response):
+            return await self._in_thread(
+                callback, partial(self._whole, callback, response), response, late_depth
+            )
+        start = partial(self._without_links, callback, response)
+        return self._then_links(
+            await self._in_thread(callback, start, response, late_depth), response
+        )
 
     @staticmethod
     def _whole(callback: Callback, response: Response) -> Any:
@@ -82,10 +157,13 @@ class Runs:
         kwargs = {**(callback.rule.cb_kwargs if callback.rule else {}), **response.cb_kwargs}
         return self._spider.parse_with_rules(response, callback.target, kwargs, follow=False)
 
+    def _with_our_links(self, callback: Callback, response: Response) -> AsyncIterator[Any]:
+        return self._then_links(self._without_links(callback, response), response)
+
     async def _then_links(self, output: Output, response: Response) -> AsyncIterator[Any]:
         async for result in as_async_generator(output):
             yield result
-        for request in await _links.follow(self._offloader, self._spider, response):
+        for request in await self._rules.follow(response):
             yield request
 
     async def _in_thread(
@@ -93,10 +171,10 @@ class Runs:
     ) -> Output:
         offloader, size = self._offloader, len(response.body)
         self._ledger.ran(callback.name, THREAD)
-        build = offloader.tree_builder(callback.key, response.request, response)
+        build = offloader.prebuilding.builder(callback.key, response.request, response)
 
-        def start() -> tuple[bool, Iterator[Any], Recording]:
-            built = bool(build and build())
+        def start() -> tuple[float | None, Iterator[Any], Recording]:
+            built = build() if build else None
             result = call()
             if isinstance(result, AsyncIterator):
                 result = without_loop(result, partial(_cannot_wait, callback))
@@ -111,7 +189,7 @@ class Runs:
 
         built, results, recording = await offloader.in_thread(size, start)
         if build:
-            offloader.count_tree(built)
+            offloader.prebuilding.count(built, size)
         return recording.play() if recording.finished else self._batches(recording, results)
 
     async def _batches(self, recording: Recording, rest: Iterator[Any]) -> AsyncIterator[Any]:

@@ -1,171 +1,174 @@
-"""Takes a callback to a worker process, once it has been vetted, and acts on the outcome."""
+"""Takes work to a worker process, and acts on the outcome."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable, Iterable
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from scrapy import Request, Spider
+from scrapy import Spider
 from scrapy.http import Response
 from scrapy.spiders import CrawlSpider
-from scrapy.utils.asyncio import call_later
-from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
-from scrapy.utils.spider import iterate_spider_output
-from twisted.internet.defer import Deferred
 
-from scrapy_offparse._compat import http as _scrapy
-from scrapy_offparse._dispatch.callbacks import IN_WORKER, Callback, mark_of
-from scrapy_offparse._dispatch.offloader import Offloader, transfer_error
-from scrapy_offparse._dispatch.placement import PROCESS, THREAD, Verdict
-from scrapy_offparse._process.parent.client import Work
-from scrapy_offparse._process.parent.loan import Loan
-from scrapy_offparse._process.wire.messages import Done, Refused
-from scrapy_offparse._state.facts import How
-from scrapy_offparse._state.probation import Probation
-from scrapy_offparse._state.refusal import NeedsReactor
-from scrapy_offparse._state.watch import is_constant
-from scrapy_offparse.errors import OffparseError
-
-Output = Iterable[Any] | AsyncIterator[Any]
-
-# An exception may come before the write that we watch for, so another response is watched then.
-_MOST_FIRST_RUNS = 3
-# A middleware may never iterate over the watched output.
-_PATIENCE_SECONDS = 10
+from scrapy_offparse._compat import spiders
+from scrapy_offparse._config import PROCESS
+from scrapy_offparse._dispatch.callbacks import Callback
+from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
+from scrapy_offparse._dispatch.delivery import Delivery
+from scrapy_offparse._dispatch.offloader import Offloader
+from scrapy_offparse._dispatch.placement import REACTOR, Decision
+from scrapy_offparse._marks import IN_WORKER, is_async, mark_of
+from scrapy_offparse._process.parent.client import Accepted, Work
+from scrapy_offparse._process.parent.commit import Conflict
+from scrapy_offparse._process.wire.messages import WAITS, Refused, Report
+from scrapy_offparse._stats import printable
+from scrapy_offparse.errors import OffparseError, TransferError
 
 
-@dataclass
-class _Vetting:
-    cleared: bool = False
-    runs: int = 0
-    waiting: list[Deferred[None]] | None = None
-    """Other responses, for as long as one is being watched."""
+class Played(NamedTuple):
+    outputs: Iterator[Any]
+    length: int | None
 
-    def release(self) -> None:
-        waiting, self.waiting = self.waiting or [], None
-        for turn in waiting:
-            call_later(0, turn.callback, None)
+
+class Elsewhere(NamedTuple):
+    decision: Decision
+    afterwards: Callable[[], None] | None = None
 
 
 class Trips:
-    def __init__(self, offloader: Offloader, spider: Spider, *, fingerprint: bool) -> None:
+    def __init__(self, offloader: Offloader, spider: Spider, delivery: Delivery) -> None:
         self._offloader = offloader
         self._ledger = offloader.ledger
         self._placement = offloader.placement
         self._spider = spider
-        self._fingerprint = fingerprint
-        self._vetting: defaultdict[Hashable, _Vetting] = defaultdict(_Vetting)
+        self._delivery = delivery
         self.lazy: set[Hashable] = set()
         """Callbacks that aren't generator functions, but were seen to return a generator."""
 
     async def run(
         self, callback: Callback, response: Response, late_depth: bool
-    ) -> Output | Verdict:
-        """The callback's output, or where to run it instead."""
-        request, vouched = response.request, mark_of(callback.target) == IN_WORKER
-        assert request
-        vetting = self._vetting[callback.key]
-        while vetting.waiting is not None:
-            vetting.waiting.append(Deferred())
-            await maybe_deferred_to_future(vetting.waiting[-1])
-        if pinned := self._placement.pinned(callback):
-            return pinned
-        loan = self._loan(callback)
-        if not vouched and not vetting.cleared:
-            if not loan.is_packed and (objection := _objection(loan)):
-                return self._pin(callback, Refused(objection))
-            if _is_in_doubt(loan, request):
-                assert self._offloader.client
-                # Watching a live handle would blame the callback for what it does by itself.
-                if reason := self._offloader.client.unfit_to_travel(request):
-                    return self._pin(callback, Refused(reason, lasting=False))
-                return await self._watch_first_run(callback, loan, response)
+    ) -> Played | Elsewhere:
+        offloader, size = self._offloader, len(response.body)
+        history, outcome = self._placement.histories[callback.key], None
+        ticket = history.setbacks.ticket()
+        if client := offloader.workers.start(is_busy=False):
+            vouched = mark_of(callback.target) == IN_WORKER
+            loan = offloader.workers.loan(
+                callback.key, callback.name, self._entries(callback), vouched=vouched
+            )
+            work = Work(callback.name, loan, callback.entry, response, objection=self._objection)
+            work.late_depth, work.fingerprint = late_depth, self._delivery.is_unseen()
+            history.costs.note_departure()
+            try:
+                with self._delivery.under_way(size):
+                    outcome = await offloader.in_process(client, work)
+            except OffparseError:
+                self._ledger.ran(callback.name, PROCESS)
+                raise
+        if isinstance(outcome, Accepted):
+            history.setbacks.note_success(ticket)
+            return self._accept(callback, response, outcome, is_unseen=work.fingerprint)
+        if outcome is None:
+            assert response.request
+            decide = partial(self._placement.decide, callback, response.request, size)
+            return Elsewhere(decide(without_workers=True))
+        return self._after_setback(callback, ticket, outcome)
 
-        work = Work(callback.name, loan, callback.entry, response, vouched=vouched)
-        work.late_depth, work.fingerprint = late_depth, self._fingerprint
-        self._placement.sent(callback)
-        try:
-            outcome, trip = await self._offloader.in_process(work)
-        except OffparseError:
-            self._ledger.ran(callback.name, PROCESS)
-            raise
-        if isinstance(outcome, Done) and trip:
-            self._ledger.ran(callback.name, PROCESS)
-            saved = outcome.seconds - trip.unpacking
-            self._placement.measured(callback, len(response.body), saved, trip.packing)
-            if outcome.lazy:
-                self.lazy.add(callback.key)
-            return outcome.recording.play()
-        if not isinstance(outcome, Refused):
-            as_in_threads = self._placement.decide(callback, request, len(response.body), THREAD)
-            return self._placement.pinned(callback) or as_in_threads
-        if vouched and not outcome.excusable:
-            raise transfer_error(callback.name, outcome.reason, "Remove @in_worker from it.")
-        return self._pin(callback, outcome)
-
-    def _loan(self, callback: Callback) -> Loan:
+    def _entries(self, callback: Callback) -> list[Any]:
         entries: list[Any] = [callback.target, callback.entry]
         if callback.crawls and isinstance(self._spider, CrawlSpider):
-            for rule in _scrapy.rules(self._spider):
+            for rule in spiders.rules(self._spider):
                 entries += [rule.process_links, rule.process_request]
-        return self._offloader.loan(callback.key, *entries)
+        return entries
 
-    def _pin(self, callback: Callback, refusal: Refused) -> Verdict:
-        if refusal.lasting and self._offloader.client:
-            self._offloader.client.recall(self._loan(callback))
-        return self._placement.pin(callback, refusal.reason, lasting=refusal.lasting)
+    def _objection(self, report: Report) -> str | None:
+        unseeded = self._offloader.unseeded
+        if report.drew and not (unseeded and unseeded.still_holds()):
+            return "draws from the random module, which may have been seeded"
+        if component := self._delivery.who_sees_late_writes(report):
+            names = " or ".join(sorted(report.late))
+            return f"changes {names} after a yield, and {component} may read it in between"
+        return None
 
-    async def _watch_first_run(self, callback: Callback, loan: Loan, response: Response) -> Output:
-        assert self._offloader.client
-        vetting = self._vetting[callback.key]
-        vetting.waiting = []
-        timer = call_later(_PATIENCE_SECONDS, vetting.release)
+    def _accept(
+        self, callback: Callback, response: Response, outcome: Accepted, *, is_unseen: bool
+    ) -> Played:
+        report, costs = outcome.report, self._placement.histories[callback.key].costs
+        self._ledger.ran(callback.name, PROCESS)
+        if report.wrote:
+            self._ledger.count("state/commits")
+        if report.lazy:
+            self.lazy.add(callback.key)
+        avoided = report.requests * REQUEST_SECONDS * is_unseen
+        costs.note(len(response.body), report.seconds, report.outputs, avoided)
+        costs.note_trip(outcome.overhead, report.outputs)
+        return Played(*self._delivery.play(outcome.pieces, response))
 
-        def conclude(objection: str | None, completed: bool) -> None:
-            timer.cancel()
-            self._judge_first_run(callback, objection, completed)
-            vetting.release()
-
-        await self._offloader.build_tree(callback.key, response.request, response)
-        self._ledger.kept(callback.name, "first_run", "was watched on its first run")
-        probation = Probation(self._offloader.client.lender, loan.reach, response, conclude)
-        result = probation.call(partial(callback.entry, response, **response.cb_kwargs))
-        output = await ensure_awaitable(iterate_spider_output(result))
-        if isinstance(output, AsyncIterator):
-            return probation.watch_async(output)
-        return probation.watch(output)
-
-    def _judge_first_run(self, callback: Callback, objection: str | None, completed: bool) -> None:
-        vetting = self._vetting[callback.key]
-        vetting.runs += 1
-        if not objection:
-            if vetting.cleared or not (completed or vetting.runs >= _MOST_FIRST_RUNS):
-                return
-            # The run may have imported modules and filled caches, so there is more to read now.
-            self._offloader.forget_loan(callback.key)
-            loan = self._loan(callback)
-            lazy_imports = (f"imports {name} on some pages only" for name in loan.reach.unloaded)
-            objection = _objection(loan) or next(lazy_imports, None)
-        if objection:
-            self._pin(callback, Refused(objection))
-        vetting.cleared = True
-
-
-def _objection(loan: Loan) -> str | None:
-    try:
-        if not loan.reach.objection:
-            loan.current()
-    except NeedsReactor as refusal:
-        return loan.reach.objection or str(refusal)
-    return loan.reach.objection
+    def _after_setback(
+        self, callback: Callback, ticket: int, outcome: Conflict | Refused
+    ) -> Elsewhere:
+        history, reason = self._placement.histories[callback.key], outcome.reason
+        is_marked = mark_of(callback.target) == IN_WORKER
+        if is_marked and isinstance(outcome, Refused) and not outcome.excusable:
+            raise transfer_error(callback.name, reason, "Remove @in_worker from it.")
+        self._ledger.count("state/second_runs")
+        if isinstance(outcome, Conflict):
+            self._ledger.count("state/conflicts")
+            reason = f"conflicts with other pages over {reason}"
+        message = "%s %s, so one page runs again on the reactor."
+        self._ledger.say_once(
+            (callback.key, reason), logging.DEBUG, message, callback.name, printable(reason)
+        )
+        if reason.startswith(WAITS) and is_async(callback.target):
+            history.waits = True
+            self._offloader.workers.withdraw(callback.key)
+            return Elsewhere(Decision(REACTOR, "async", "is an async def that waits"))
+        is_conflict = isinstance(outcome, Conflict)
+        lasting = reason.replace("with other pages", "on most pages", 1) if is_conflict else reason
+        if not is_marked and history.setbacks.note_failure(
+            ticket, lasting, is_conflict=is_conflict
+        ):
+            self._offloader.workers.withdraw(callback.key)
+            self._placement.explain(callback, lasting)
+        elif isinstance(outcome, Refused) and outcome.whole is None and not outcome.passing:
+            what = "such a page" if history.setbacks.accepted else "it"
+            self._placement.explain(callback, reason, what=what)
+        if isinstance(outcome, Conflict):
+            return Elsewhere(Decision(REACTOR, "conflict", reason), outcome.after_second_run)
+        return Elsewhere(
+            Decision(REACTOR, "needs_reactor", reason),
+            partial(self._offloader.workers.outdate, callback.key),
+        )
 
 
-def _is_in_doubt(loan: Loan, request: Request) -> bool:
-    reach = loan.reach
-    if reach.doubt or reach.may_repeat_writes or reach.meta_uses - {How.PEEK}:
-        return True
-    carried = [*request.cb_kwargs.values(), *(request.meta.values() if reach.meta_uses else ())]
-    return not is_constant((request.callback, *carried))
+async def call_in_process(
+    offloader: Offloader,
+    key: Hashable,
+    name: str,
+    function: Callable[..., Any],
+    response: Response | None,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    vouched: bool,
+) -> list[Any] | Conflict | Refused | None:
+    """A function's result, alone in a list."""
+    client = offloader.workers.start(is_busy=False) if offloader.workers.are_possible else None
+    if not client:
+        return None
+    loan = offloader.workers.loan(key, name, [function], vouched=vouched)
+    work = Work(name, loan, function, response, args, kwargs)
+    work.objection = lambda report: "draws from the random module" if report.drew else None
+    outcome = await offloader.in_process(client, work)
+    if not isinstance(outcome, Accepted):
+        return outcome
+    results: list[Any] = []
+    for recording, rows in outcome.pieces:
+        rows.restore(recording, fingerprints=False)
+        results += recording.play()
+    return results
+
+
+def transfer_error(name: str, reason: str, advice: str) -> TransferError:
+    return TransferError(f"{name} {reason}, so it can't run in a worker process. {advice}")

@@ -1,4 +1,4 @@
-"""A link extractor that finds the same links as Scrapy's, with less work."""
+"""Finds the same links as Scrapy's ``LinkExtractor``, with less work."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urljoin
 
@@ -23,28 +22,44 @@ from scrapy.utils.url import url_is_from_any_domain
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url
 
+from scrapy_offparse._compat import links as private
+from scrapy_offparse._compat.parts import versions
 from scrapy_offparse._links.urls import PATH_CHARACTERS, QUERY_CHARACTERS, PageUrls, Unescapable
 
-__all__ = ["FastLinkExtractor"]
-
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("scrapy_offparse.linkextractor")
 
 
-class FastLinkExtractor(LinkExtractor):
-    """Scrapy's ``LinkExtractor`` with the same arguments and the same links, only faster.
+def extract_links(
+    extractor: LinkExtractor, response: TextResponse, stock: Callable[[TextResponse], list[Link]]
+) -> list[Link]:
+    """What ``stock``, the extractor's inherited method, would return."""
+    if _scrapy_is_known() and private.is_scrapys(stock) and private.has_stock_hooks(extractor):
+        links = _extract(extractor, response)
+        if links is not None:
+            return links
+    return stock(response)
 
-    Scrapy's own code still handles unusual URLs and pages, and all the work of a subclass that
-    overrides one of its private methods. Extracting never changes the extractor, so threads can
-    share one.
-    """
 
-    def extract_links(self, response: TextResponse) -> list[Link]:
-        stock = super().extract_links
-        if _is_scrapys(stock) and _has_stock_hooks(self) and _scrapy_is_known():
-            links = _extract(self, response)
-            if links is not None:
-                return links
-        return stock(response)
+def is_known(extractor: Any) -> bool:
+    """Whether it is Scrapy's or ours, and runs no code of the user's."""
+    home = getattr(extractor.extract_links, "__module__", None)
+    is_ours = home in (LinkExtractor.__module__, "scrapy_offparse.linkextractor")
+    is_plain = type(extractor).__module__ == home and "extract_links" not in vars(extractor)
+    return is_ours and is_plain and private.process_value(extractor) is None
+
+
+def extract_all(response: TextResponse, extractors: list[Any]) -> list[list[Link]] | None:
+    """Each extractor's links. None after an error, which CrawlSpider is to meet in its turn."""
+    try:
+        return [
+            extract_links(each, response, each.extract_links)
+            if type(each) is LinkExtractor
+            else each.extract_links(response)
+            for each in extractors
+        ]
+    except Exception:  # a user's extractor can raise anything
+        logger.debug("Extracting the links of %s failed.", response, exc_info=True)
+        return None
 
 
 # A link's URL, or the value it comes from, with the element that holds it.
@@ -123,7 +138,7 @@ class _Extraction:
                 return [
                     (e.get(name), e) for e in elements for name in e.attrib if name in attributes
                 ]
-        return ((value, element) for element, _, value in self._scanner._iter_links(root))
+        return ((value, element) for element, _, value in private.iter_links(self._scanner, root))
 
     def _resolve(self, values: Iterable[_Found]) -> list[_Found]:
         found = []
@@ -156,7 +171,7 @@ class _Extraction:
         try:
             return urls.finish(url)
         except Unescapable:
-            _let_scrapy_reject(url, urls)
+            private.reject(url, urls.response_url, urls.encoding, urls.base_url)
             return None
 
     def _without_repeats(self, found: list[_Found]) -> list[_Found]:
@@ -202,7 +217,7 @@ class _Screen:
         extractor = self._extractor
         address = url.partition("#")[0]
         if address not in self._parts:
-            return extractor._link_allowed(Link(url, self._text(element)))
+            return private.link_allowed(extractor, Link(url, self._text(element)))
         # Patterns see the fragment, so their verdicts can't be shared as the others are.
         if extractor.allow_res and not _any_finds(extractor.allow_res, url):
             return False
@@ -251,19 +266,7 @@ def _accepted_names(test: Any) -> set[str] | None:
     return set(filter(test, names))
 
 
-def _let_scrapy_reject(url: Any, urls: PageUrls) -> None:
-    """Show Scrapy a URL that can't be escaped, so that the log record is its own."""
-    page: Any = SimpleNamespace(root=etree.Element("a", href=""))
-    scanner = lxmlhtml.LxmlParserLinkExtractor(process=lambda _: url)
-    scanner._extract_links(page, urls.response_url, urls.encoding, urls.base_url)
-
-
 # The rest decides whether the code above may stand in for the Scrapy that is installed.
-
-_HOOKS = ("_extract_links", "_process_links", "_link_allowed")
-_SCANNER_HOOKS = ("_extract_links", "_process_links", "_iter_links", "_deduplicate_if_needed")
-_SCRAPY_NAMES = vars(lxmlhtml)
-_SCRAPY_FUNCTIONS = {name: value for name, value in _SCRAPY_NAMES.items() if callable(value)}
 
 _KNOWN_ARGUMENTS = {
     *("allow", "allow_domains", "attrs", "canonicalize", "deny", "deny_attrs", "deny_domains"),
@@ -291,21 +294,6 @@ _TRIAL_OPTIONS: tuple[dict[str, Any], ...] = (
 )
 
 
-def _is_scrapys(method: Any) -> bool:
-    return getattr(method, "__globals__", None) is _SCRAPY_NAMES
-
-
-def _has_stock_hooks(extractor: LinkExtractor) -> bool:
-    """Tell whether nothing is overridden, in a subclass, on the instance or by a patch."""
-    scanner = getattr(extractor, "link_extractor", None)
-    for owner, names in ((extractor, _HOOKS), (scanner, _SCANNER_HOOKS)):
-        for name in names:
-            method: Any = getattr(owner, name, None)
-            if not _is_scrapys(method) or getattr(method, "__self__", None) is not owner:
-                return False
-    return _SCRAPY_FUNCTIONS.items() <= _SCRAPY_NAMES.items()
-
-
 @cache
 def _defaults(canonicalize: bool = False) -> lxmlhtml.LxmlParserLinkExtractor:
     """Return a stock scanner, by whose functions Scrapy's own are told from a user's."""
@@ -315,13 +303,17 @@ def _defaults(canonicalize: bool = False) -> lxmlhtml.LxmlParserLinkExtractor:
 @cache
 def _scrapy_is_known() -> bool:
     try:
-        known = _has_known_options() and _passes_trial()
-    except Exception:
+        known = _has_known_options() and private.has_stock_hooks(LinkExtractor())
+        known = known and _passes_trial()
+    except Exception:  # Scrapy's own code takes over
+        logger.debug("The link extractor's self-test failed.", exc_info=True)
         known = False
     if not known:
         logger.warning(
             "This Scrapy or w3lib extracts links in a way that FastLinkExtractor doesn't know, so "
-            "it runs at LinkExtractor's speed. Upgrade scrapy-offparse, or use LinkExtractor."
+            "it runs at LinkExtractor's speed. Upgrade scrapy-offparse, or use LinkExtractor. "
+            "Installed: %s.",
+            versions(),
         )
     return known
 

@@ -54,6 +54,19 @@ def _keeps_ascii(encoding: str) -> bool:
         return False
 
 
+def is_plain(url: str, encoding: str) -> bool:
+    """Whether ``Request(url, encoding=encoding)`` leaves the URL as it is."""
+    address, mark, fragment = url.partition("#")
+    if not _is_plain_address(address) or (mark and not _match_fragment(fragment)):
+        return False
+    return len(encoding) <= _MAX_ENCODING_LENGTH and _keeps_ascii(encoding)
+
+
+def _is_plain_address(address: str) -> bool:
+    match = _match_address(address)
+    return match is not None and _is_normal_origin(match[1])
+
+
 class Unescapable(Exception):
     """w3lib rejects the URL, which Scrapy logs and skips."""
 

@@ -1,16 +1,14 @@
 """The process pool.
 
-    reactor                     pool threads              worker process
-    -------                     ------------              --------------
-    facts, reach: what a
-      callback can touch
-    loan: its current values
-    client: pack the job  --->  pool: queue, send   --->  worker: receive
-                                                          standin: a spider made of the loan
-    client: lend more     <-->  pool: pass it on    <-->  job: run the callback
-                                                          capture: logs, prints, warnings
-                                                          watch: did it change the loan?
-    client: unpack        <---  pool: or retry      <---  wire: pickle the recording
+    reactor (parent/)            pool threads            worker process (worker/)
+    -----------------            ------------            ------------------------
+    loan: current values
+    mirrors: changed entries
+    client: pack the job   --->  pool: queue, send --->  main: receive
+                                                         borrower: put the values in place
+    client: lend more      <-->  pool: pass it on  <-->  job: run the callback, under guards
+                                                         transaction: what it read and wrote
+    commit: check, apply   <---  pool: or retry    <---  spool: its output
 
-docs/architecture.md gives the reasons.
+All that crosses is defined in wire/. docs/architecture.md gives the reasons.
 """

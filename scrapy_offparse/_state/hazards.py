@@ -1,24 +1,25 @@
-"""Things that a function can't do in a worker process, whatever it is lent."""
+"""What a function can't do in a worker process, though no guard there would notice it."""
 
 from __future__ import annotations
 
-import itertools
-import linecache
 import os
-import random
+import signal
+import sys
 from types import FunctionType, ModuleType
 
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.facts import Facts, Use
+from scrapy_offparse._marks import ON_REACTOR, mark_of
+from scrapy_offparse._state import libraries
+from scrapy_offparse._state.refusal import site
+from scrapy_offparse._state.sites import Facts, Mention, read
 
+_LXML_WRITES = "writes a file through lxml, an effect outside the process"
 _BY_NAME = {
     "inspect_response": "opens a shell",
     "set_trace": "opens a debugger",
-    "setitimer": "sets a signal timer",
-    **dict.fromkeys(
-        ("__subclasses__", "__import__", "import_module", "load_object"),
-        "finds code by name at run time",
-    ),
+    "__subclasses__": "finds code by name at run time",
+    **dict.fromkeys(("__globals__", "f_globals"), "reads another function's globals"),
+    **dict.fromkeys(("get_objects", "get_referrers"), "searches the process's objects"),
+    **dict.fromkeys(("xmlfile", "htmlfile", "write_output"), _LXML_WRITES),
 }
 _BY_BUILTIN = {
     "breakpoint": "opens a debugger",
@@ -27,80 +28,59 @@ _BY_BUILTIN = {
     "exec": "calls exec(), which can reach any global",
     "globals": "calls globals()",
 }
-_EVENT_LOOP = ("asyncio", "_asyncio", "twisted.internet")
-_STATS_READS = frozenset({"get_value", "get_stats", "set_stats", "clear_stats"})
-_FILE_READS = frozenset({"load", "read", "readline", "readlines", "read_text", "read_bytes"})
-_FILE_REWRITES = frozenset({"dump", "write", "writelines", "write_text", "write_bytes"})
-_IMPURE = frozenset(
-    {"print", "debug", "info", "warn", "warning", "error", "inc_value"}
-    | {"uuid1", "uuid4", "random", "secrets", "now", "utcnow", "today", "time"}
-)
-FILE_WRITES = frozenset({"open", "write", "write_text", "write_bytes", "writerow", "writerows"})
+_BY_MODULE: dict[ModuleType, dict[str, str]] = {
+    os: dict.fromkeys(
+        ("write", "writev", "pwrite", "read", "close", "dup2", "umask", "mkfifo", "nice", "_exit"),
+        "works on file descriptors or the like, an effect outside the process",
+    ),
+    signal: dict.fromkeys(("signal", "alarm", "setitimer", "raise_signal"), "handles signals"),
+    sys: {
+        "modules": "finds code by name at run time",
+        **dict.fromkeys(("stdin", "__stdout__", "__stderr__"), "uses the process's own streams"),
+    },
+}
+OFFLOADS = "calls self.offload(), which waits"
 
 
-def in_function(function: FunctionType, facts: Facts) -> str | None:
-    namespace = function.__globals__
-    for name in facts.names & _BY_NAME.keys():
+def in_function(function: FunctionType) -> str | None:
+    if mark_of(function) == ON_REACTOR:
+        return f"calls {function.__name__}, which is marked @on_reactor"
+    facts = read(function)
+    start = site(function.__code__, function.__code__.co_firstlineno)
+    for mention in facts.mentions:
+        if reason := _in_mention(function, facts, mention):
+            return f"{reason} {site(mention.code, mention.line)}"
+    for name, level in facts.imports:
+        if not level and (reason := libraries.objection_to(name)):
+            return f"{reason} {start}"
+    return None
+
+
+def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str | None:
+    name, namespace = mention.name, function.__globals__
+    if name in _BY_NAME:
         return _BY_NAME[name]
-    builtins = facts.globals - namespace.keys()
-    for name in builtins & _BY_BUILTIN.keys():
-        return _BY_BUILTIN[name]
-    seeded_hashes = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    if "hash" in builtins and function.__name__ != "__hash__" and not seeded_hashes:
-        return "calls hash(), which differs between processes"
-    values = [namespace.get(name) for name in facts.globals]
-    modules = {name for name, _ in facts.imports} | set(map(_module_of, values))
-    if any(f"{name}.".startswith(f"{loop}.") for name in modules for loop in _EVENT_LOOP):
-        return "uses the event loop"
-    if ("random" in modules or any(map(_is_random, values))) and _random_is_seeded():
-        return "draws from the random module, which the project seeds"
+    if name == "offload" and mention.on_self:
+        return OFFLOADS
+    if name in ("write", "write_c14n") and facts.names & {"getroottree", "ElementTree"}:
+        return _LXML_WRITES
+    if mention.is_global and name not in namespace:
+        seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
+        if name == "hash" and function.__name__ != "__hash__" and not seeded:
+            return "calls hash(), which differs between processes"
+        return _BY_BUILTIN.get(name)
+    for module, reasons in _BY_MODULE.items():
+        if mention.is_global:
+            for member, reason in reasons.items():
+                if namespace[name] is getattr(module, member, facts):
+                    return reason
+        elif name in reasons and _follows(module, function, facts, mention):
+            return reasons[name]
     return None
 
 
-def in_cached_function(function: FunctionType, facts: Facts) -> str | None:
-    if facts.names & _IMPURE:
-        return f"calls {function.__name__}, which is cached to do something only once"
-    return None
-
-
-def in_names(names: set[str]) -> str | None:
-    """Judges all the names that a callback and its helpers mention."""
-    opens = names & {"open", "read_text", "read_bytes"}
-    if opens and names & _FILE_READS and names & _FILE_REWRITES:
-        return "reads and writes files, which two workers might do at once"
-    return None
-
-
-def in_use(use: Use, *, on_stats: bool = False) -> str | None:
-    path = (use.root, *use.attributes)
-    if path[-2:] in (("signal", "signal"), ("signal", "alarm")):
-        return "sets a signal handler"
-    if (on_stats or "stats" in path[:-1]) and path[-1] in _STATS_READS:
-        return "reads the stats"
-    if path[:2] == ("sys", "modules"):
-        return "finds code by name at run time"
-    if ("crawler", "engine") in itertools.pairwise(path):
-        return f"uses {use.root}.crawler.engine"
-    if path[:2] == ("response", "certificate"):
-        return "uses response.certificate"
-    return None
-
-
-def _module_of(value: object) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    owner = value if isinstance(value, type | FunctionType) else type(value)
-    return owner.__module__ or ""
-
-
-def _is_random(value: object) -> bool:
-    return any(value is getattr(random, name) for name in random.__all__ if name.islower())
-
-
-def _random_is_seeded() -> bool:
-    """An unseeded generator is as good in one process as in another."""
-    return any(
-        "seed(" in line
-        for module in origins.user_modules().values()
-        for line in linecache.getlines(vars(module).get("__file__") or "", vars(module))
-    )
+def _follows(module: ModuleType, function: FunctionType, facts: Facts, mention: Mention) -> bool:
+    """Whether an attribute may be the module's: it is named on the same line, or imported here."""
+    before = (m for m in facts.mentions if m.is_global and m.line == mention.line)
+    named = any(function.__globals__.get(m.name) is module for m in before)
+    return named or (module.__name__, 0) in facts.imports

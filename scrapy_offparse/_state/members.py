@@ -10,6 +10,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from scrapy_offparse._state import origins
+from scrapy_offparse._state.kinds import is_constant
 
 _NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
 _MOST_OBJECTS = 5000
@@ -25,7 +26,7 @@ def functions_of(member: Any) -> list[FunctionType]:
             found.append(member)
             pending += [vars(member).get("__wrapped__")]
         elif isinstance(member, property):
-            pending.append(member.fget)
+            pending += [member.fset, member.fdel, member.fget]
         elif isinstance(member, MethodType | classmethod | staticmethod):
             pending.append(member.__func__)
         elif type(member).__module__ == "functools":
@@ -33,9 +34,9 @@ def functions_of(member: Any) -> list[FunctionType]:
     return found
 
 
-def code_inside(value: object) -> Iterator[object]:
-    """The user's functions, and any iterator, however deep they lie."""
-    pending = [value]
+def hidden_functions(cls: type) -> Iterator[FunctionType]:
+    """The user's functions that a class keeps out of reach, as pydantic does its validators."""
+    pending = [m for name, m in vars(cls).items() if name.startswith("__") and not callable(m)]
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:
         value = pending.pop()
@@ -43,11 +44,32 @@ def code_inside(value: object) -> Iterator[object]:
             is_users = origins.home_of(value) and origins.is_user_function(value)
             if is_users and value.__name__ not in _NOT_AT_RUN_TIME:
                 yield value
-        elif issubclass(type(value), Iterator):
-            yield value
         elif id(value) not in seen and not isinstance(value, type | ModuleType):
             seen.add(id(value))
             pending += gc.get_referents(value)
+
+
+def has_hidden_state(cls: type) -> bool:
+    """Whether a pydantic model's fields lead to state, of which a worker has a copy of its own."""
+    namespace = vars(cls)
+    fields = namespace.get("__pydantic_fields__") or namespace.get("__fields__") or {}
+    if not isinstance(fields, dict) or not fields:
+        return False
+    private = namespace.get("__private_attributes__") or {}
+    factories = [getattr(f, "default_factory", None) for f in [*fields.values(), *private.values()]]
+    return not all(map(_is_stateless, [*filter(None, factories), *hidden_functions(cls)]))
+
+
+def _is_stateless(function: Any) -> bool:
+    if isinstance(function, FunctionType):
+        held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        captures = set(function.__code__.co_freevars) - {"__class__"}
+        is_own = all(map(is_constant, held)) and not captures and not vars(function)
+        return is_own or origins.is_library_code(function)
+    owner = getattr(function, "__self__", function)
+    return isinstance(owner, type | ModuleType) and origins.is_library_code(
+        owner if isinstance(owner, type) else function
+    )
 
 
 def names_of(function: object, cls: type) -> Iterator[str]:
@@ -62,17 +84,32 @@ def is_generated(function: FunctionType) -> bool:
 
 def is_special_method(cls: type, name: str) -> bool:
     functions = functions_of(vars(cls)[name]) if name.startswith("__") else []
-    if name in _NOT_AT_RUN_TIME or not functions or not origins.is_user_function(functions[-1]):
+    if name in _NOT_AT_RUN_TIME or not any(map(origins.is_user_function, functions)):
         return False
     # Generated constructors hold the defaults and their factories.
     return name in ("__init__", "__new__") or not is_generated(functions[-1])
 
 
-def is_lent_member(cls: type, name: str) -> bool:
+def _is_lent_member(cls: type, name: str) -> bool:
+    """Whether a member is the user's, and so may differ from what importing the class gives."""
     member = vars(cls)[name]
-    if name.startswith("__"):
+    if name.startswith("__") and name.endswith("__"):
         return is_special_method(cls, name)
+    if issubclass(cls, enum.Enum) and (name in cls.__members__ or _is_sunder(name)):
+        return False
     if functions := functions_of(member):
-        return origins.is_user_function(functions[-1])
-    machinery = name in ("_abc_impl", "_class") or inspect.ismemberdescriptor(member)
-    return not machinery and not issubclass(cls, enum.Enum)
+        return any(map(origins.is_user_function, functions))
+    is_field = inspect.ismemberdescriptor(member) or type(member).__name__ == "_tuplegetter"
+    return name not in ("_abc_impl", "_class", "_is_protocol") and not is_field
+
+
+def attributes_of_member(member: enum.Enum) -> list[str]:
+    return [name for name in vars(member) if not _is_sunder(name)]
+
+
+def _is_sunder(name: str) -> bool:
+    return name.startswith("_") and name.endswith("_")
+
+
+def lent_members(cls: type) -> list[str]:
+    return [name for name in vars(cls) if _is_lent_member(cls, name)]

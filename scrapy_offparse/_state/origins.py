@@ -9,9 +9,13 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
+from importlib.metadata import distributions
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+from scrapy_offparse._state.places import namespace_of
 
 _NEVER_THE_USERS = frozenset({"scrapy", "scrapy_offparse", "builtins", "abc", "typing"})
 _user_packages: set[str] = set()
@@ -50,10 +54,28 @@ def is_user_module(name: str) -> bool:
         return True
     if not isinstance(module, ModuleType):
         return False
-    path = vars(module).get("__file__")
-    if path is None and (folders := list(vars(module).get("__path__") or ())):
+    path = namespace_of(module).get("__file__")
+    if path is None and (folders := list(namespace_of(module).get("__path__") or ())):
         path = os.path.join(folders[0], "__init__.py")  # a namespace package
-    return isinstance(path, str) and is_user_file(path)
+    return isinstance(path, str) and is_user_code(name, path)
+
+
+def is_user_code(module: str, path: str) -> bool:
+    package = module.partition(".")[0]
+    if package in _user_packages or not is_user_file(path):
+        return package in _user_packages
+    # "pip install --target" puts libraries in any folder.
+    depth = module.count(".") + os.path.basename(path).startswith("__init__.")
+    folders = Path(path).absolute().parents
+    return depth >= len(folders) or package not in _installed_in(str(folders[depth]))
+
+
+@cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """A checkout's own metadata has no RECORD, and an editable install's lists no modules."""
+    records = (each.read_text("RECORD") or "" for each in distributions(path=[folder]))
+    lines = (line for record in records for line in record.splitlines())
+    return frozenset(re.split(r"[/.,]", line)[0] for line in lines if ".py," in line)
 
 
 def is_importable(name: str) -> bool:
@@ -75,7 +97,8 @@ def user_modules() -> dict[str, ModuleType]:
 def home_of(function: FunctionType) -> ModuleType | None:
     """The module whose globals a function uses. Generated code may have a dict of its own."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
-    return module if getattr(module, "__dict__", None) is function.__globals__ else None
+    is_home = isinstance(module, ModuleType) and namespace_of(module) is function.__globals__
+    return module if is_home else None
 
 
 def is_user_function(function: FunctionType) -> bool:
@@ -95,7 +118,7 @@ def is_library_code(value: Any) -> bool:
     """Whether a class or function is the same in every process, so its name is enough."""
     if isinstance(value, FunctionType) and is_user_function(value):
         return False
-    return is_found_by_name(value) and not is_user_module(value.__module__)
+    return not is_user_module(value.__module__ or "") and is_found_by_name(value)
 
 
 def defaults_of(cls: type) -> str:
@@ -118,3 +141,30 @@ def own_globals(function: FunctionType) -> dict[str, Any]:
     """The globals that a function without a home module may use."""
     names = {name for code in code_objects(function.__code__) for name in code.co_names}
     return {n: function.__globals__[n] for n in sorted(names) if n in function.__globals__}
+
+
+def singleton(value: object) -> tuple[str, str] | None:
+    """The module and name of a library's own object, such as a sentinel."""
+    cls = type(value)
+    found = _singletons(None if cls is object else cls.__module__, len(sys.modules)).get(id(value))
+    return found[:2] if found else None
+
+
+@lru_cache(maxsize=256)
+def _singletons(module: str | None, _modules_loaded: int) -> dict[int, tuple[str, str, object]]:
+    """The instances of its own classes that a library module keeps; for None, all plain objects."""
+    found = {}
+    for name in [module] if module else list(sys.modules):
+        if name == "builtins" or is_user_module(name):
+            continue
+        for attribute, value in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
+            if type(value).__module__ == module if module else type(value) is object:
+                found[id(value)] = (name, attribute, value)
+    return found
+
+
+def modified(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:  # in an egg
+        return None

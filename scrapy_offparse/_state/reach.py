@@ -1,231 +1,134 @@
-"""Finds the places that some code can touch, and any visible sign that it changes them.
+"""Lists the places that some code is likely to touch.
 
-Following too much costs only speed. Missing a write costs a second run, since a worker checks
-everything that it was lent. A spider attribute that is missed here is asked for during the job.
+Only a function's globals must be complete. Any attribute that is missed here is asked for by the
+worker, whose modules, classes and spider are guarded.
 """
 
 from __future__ import annotations
 
+import enum
 import inspect
-import os
 import sys
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
-from importlib.util import find_spec, resolve_name
+from importlib.util import resolve_name
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from scrapy import Spider
-from scrapy.linkextractors import LinkExtractor
-from scrapy.statscollectors import StatsCollector
+from scrapy import Item, Spider
 
-from scrapy_offparse._compat import http as _scrapy
-from scrapy_offparse._dispatch.callbacks import ON_REACTOR, mark_of
-from scrapy_offparse._process.wire.messages import AMBIENT, SPIDER, Lack, Place
-from scrapy_offparse._state import ambient, hazards, members, origins
-from scrapy_offparse._state.facts import Facts, How, Use, parameters, read
-from scrapy_offparse._state.watch import CACHED_FUNCTION, is_constant, is_singleton
+from scrapy_offparse._state import ambient, members, origins
+from scrapy_offparse._state.places import AMBIENT, SETTINGS, SPIDER, Place, key_of
+from scrapy_offparse._state.refusal import site
+from scrapy_offparse._state.sites import Mention, Use, read
 
-_CONTAINERS = (dict, list, set, deque, bytearray)
-_CRAWLER_PARTS = ("settings", "spider", "spidercls", "stats")
-_UNKNOWN: Any = object()
+_INTROSPECTION = frozenset({"vars", "__dict__", "getattr_static"})
+_WRITES = Use.STORE | Use.ADD | Use.ADD_AT | Use.PUT
 
 
 class Reach:
     def __init__(self, spider: Spider) -> None:
         self._spider = spider
-        self.classes = [c for c in type(spider).__mro__ if not origins.is_library_code(c)]
-        self.places: dict[Place, None] = {(AMBIENT, name): None for name in ambient.ALWAYS}
-        """Only ever appended to."""
-        self.methods: set[str] = set()
-        self.opened: set[str] = set()
+        self._spider_classes = [c for c in type(spider).__mro__ if not origins.is_library_code(c)]
+        self.places: dict[object, Place] = {}
+        """Only ever added to."""
+        self.owners: dict[int, Any] = {}
+        """The user's modules, classes and enum members that the code can hold."""
         self.submodules: set[str] = set()
-        self.defaults: dict[type, str] = {}
-        self.objection: str | None = None
-        """Why the code needs the reactor, if that is plain to see."""
-        self.doubt = False
-        """Whether it handles something mutable in a way that reading the code can't clear."""
-        self.meta_uses: set[How] = set()
-        self.unloaded: set[str] = set()
-        """Modules that it would be the first to import."""
-        self.owners: dict[Any, None] = {}
-        """The user's modules and classes that it holds as objects."""
+        self.uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
+        self.global_uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
+        self._on_self: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
+        self._mentions: dict[str, Mention] = {}
         self._names: set[str] = set()
         self._read: set[object] = set()
-        self._first_argument: dict[object, Any] = {}
-        self._entries: set[object] = set()
-        self._members: set[object] = set()
-        self._sees_class = self._carries_objects = False
-        for cls in self.classes:
-            for name in vars(cls):
-                if name not in ("__init__", "__new__") and members.is_special_method(cls, name):
-                    self._open(name)
+        for name in ambient.ACCESS:
+            self.add_place((AMBIENT, name))
+        for cls in _library_items(Item):
+            self.add_place((cls, "fields"))
+        for cls in self._spider_classes:
+            self.add_code(cls)
 
     @property
-    def may_repeat_writes(self) -> bool:
-        """Whether it writes files, and may then yield something that can't come back."""
-        return self._carries_objects and bool(self._names & hazards.FILE_WRITES)
+    def introspects(self) -> bool:
+        """Whether it may read a class's namespace directly, past the guards in it."""
+        return not _INTROSPECTION.isdisjoint(self._names)
 
-    def add_entry(self, function: Any, *, takes_cb_kwargs: bool = False) -> None:
+    @property
+    def inspects_types(self) -> bool:
+        return bool(self.global_uses["type"] & ~Use.CALL)
+
+    def extent(self) -> tuple[int, int, int]:
+        """Grows whenever more is known."""
+        return len(self.places), len(self.owners), len(self._read)
+
+    def site_of(self, name: str) -> str:
+        mention = self._mentions.get(name)
+        return f" {site(mention.code, mention.line)}" if mention else ""
+
+    def add_place(self, place: Place) -> None:
+        self.places.setdefault(key_of(place), place)
+
+    def add_entry(self, function: Any) -> None:
         """Follow a function that is sure to be called. Any other is found when it is pickled."""
-        if takes_cb_kwargs:
-            self._entries.update(f.__code__ for f in members.functions_of(function))
         if isinstance(function, MethodType) and function.__self__ is self._spider:
             for name in members.names_of(function.__func__, type(self._spider)):
-                return self.add_attribute(name, called=True)
-        for inner in members.functions_of(function):
-            self.add_code(inner)
-
-    def add_attribute(self, name: str, *, called: bool) -> None:
-        self.places[SPIDER, name] = None
-        member = inspect.getattr_static(type(self._spider), name, None)
-        # A gate would add a frame, which shifts the place that log() reports its warning at.
-        if isinstance(member, FunctionType) and member is not vars(Spider).get("log"):
-            self.methods.add(name)
-        if called or not isinstance(member, FunctionType):
-            self._open(name)
-
-    def _open(self, name: str) -> None:
-        if name in self.opened:
-            return
-        self.opened.add(name)
-        for cls in type(self._spider).__mro__:
-            if cls in self.classes:
-                self.places[cls, name] = None
-            member = vars(cls).get(name)
-            for function in members.functions_of(member):
-                if isinstance(member, classmethod):
-                    self._first_argument[function.__code__] = type(self._spider)
-                elif not isinstance(member, staticmethod):
-                    self._first_argument[function.__code__] = self._spider
-                self._add_function(function)
+                self._on_self[name] |= Use.CALL
+                return
 
     def add_code(self, value: Any) -> None:
         if isinstance(value, FunctionType):
             self._add_function(value)
-        elif value not in self.owners and value not in self.classes:
-            self.owners[value] = None
+        elif id(value) not in self.owners:
+            self.owners[id(value)] = value
             if isinstance(value, type):
                 self._add_class(value)
 
     def _add_class(self, cls: type) -> None:
-        if origins.is_found_by_name(cls) and origins.is_importable(cls.__module__):
-            self.defaults[cls] = origins.defaults_of(cls)
         for base in (*cls.__mro__[1:], type(cls)):
             if not origins.is_library_code(base):
                 self.add_code(base)
-        for name, member in vars(cls).items():
-            for function in members.functions_of(member):
-                owner = cls if isinstance(member, classmethod) or name == "__new__" else _UNKNOWN
-                self._first_argument.setdefault(function.__code__, owner)
-                if not name.startswith("__"):
-                    self._members.add(function.__code__)
-            if name.startswith("__") and not callable(member):  # where pydantic keeps validators
-                for inner in members.code_inside(member):
-                    if isinstance(inner, FunctionType):
-                        self._add_function(inner)
-                    if not is_constant(inner):  # out of a loan's reach
-                        self._object(f"uses {cls.__name__}, which keeps state in its fields")
-
-    def settle(self) -> None:
-        """Add the attributes of modules and classes. The more code is known, the more count."""
-        for owner in list(self.owners):
-            if isinstance(owner, ModuleType):
-                names = sorted(self._names & vars(owner).keys())
-            else:
-                names = [name for name in vars(owner) if members.is_lent_member(owner, name)]
-            for name in names:
-                self.places[owner, name] = None
-                if not self.doubt and name in self._names:
-                    self.doubt = not is_constant(vars(owner)[name])
-        self._object(hazards.in_names(self._names))
-        for cls in self.classes if self._sees_class else ():
-            for name in sorted(self._names & vars(cls).keys()):
-                if not name.startswith("__") and not members.functions_of(vars(cls)[name]):
-                    self._open(name)
-
-    def _object(self, reason: str | None) -> None:
-        self.objection = self.objection or reason
+        for member in cls if issubclass(cls, enum.Enum) else ():
+            self.add_code(member)
+        if cls not in self._spider_classes:
+            for function in members.hidden_functions(cls):
+                self._add_function(function)
 
     def _add_function(self, function: FunctionType) -> None:
-        code = function.__code__
-        if (code, id(function.__globals__)) in self._read:
+        key = (function.__code__, id(function.__globals__))
+        if key in self._read:
             return
-        self._read.add((code, id(function.__globals__)))
-        facts, roots = read(function), self._roots(function)
-        if not origins.is_user_function(function):
-            # A library's spider method: only its way to the user's attributes matters.
-            for use in facts.uses or ():
-                if roots.get(use.root) is self._spider and use.attributes:
-                    self._use_spider(use, trusted=True)
+        self._read.add(key)
+        facts, is_users = read(function), origins.is_user_function(function)
+        for mention in facts.mentions:
+            if mention.on_self:
+                self._on_self[mention.name] |= mention.use
+            if is_users or mention.on_self:
+                self.uses[mention.name] |= mention.use
+            if is_users and mention.is_global:
+                self.global_uses[mention.name] |= mention.use
+            known = self._mentions.get(mention.name)
+            if is_users and (not known or (mention.use & _WRITES and not known.use & _WRITES)):
+                self._mentions[mention.name] = mention
+        if not is_users:
             return
         self._names |= facts.names
-        self._carries_objects |= facts.carries_objects
-        self._add_globals(function, facts)
-        self._object(hazards.in_function(function, facts))
-        if mark_of(function) == ON_REACTOR:
-            self._object(f"calls {function.__name__}, which is marked @on_reactor")
-        if facts.is_async and self._first_argument.get(code) is not _UNKNOWN:
-            self._object(f"uses async code in {function.__name__}")
-        self._add_class_routes(facts, roots)
-        if facts.uses is None and not members.is_generated(function):
-            self.doubt = True
-        for use in facts.uses or ():
-            self._object(hazards.in_use(use))
-            if use.root in facts.rebound and use.root in parameters(code):
-                self.doubt |= use.root in roots and not is_constant(roots[use.root])
-            elif use.root not in roots:
-                self._use_argument(use, function)
-            elif roots[use.root] is self._spider:
-                self._use_spider(use)
-            else:
-                objection = self.objection
-                self._judge(use, roots[use.root], use.path())
-                if code in self._members and function.__name__ not in self._names:
-                    # Only a library would call this method, if anything does.
-                    self.doubt |= self.objection != objection
-                    self.objection = objection
-
-    def _roots(self, function: FunctionType) -> dict[str, Any]:
-        """The live value behind each name that comes from outside the function, if known."""
-        code = function.__code__
-        roots = {name: function.__globals__.get(name) for name in read(function).globals}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):
-                roots[name] = cell.cell_contents
-        positional = code.co_varnames[: code.co_argcount]
-        defaults = zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False)
-        for name, value in [*defaults, *(function.__kwdefaults__ or {}).items()]:
-            if not is_constant(value):
-                roots[name] = value
-        first = self._first_argument.get(code, _UNKNOWN)
-        home = function.__qualname__.rpartition(".")[0]
-        if positional[:1] == ("self",) and any(home == c.__qualname__ for c in self.classes):
-            first = self._spider  # under a decorator that hides it
-        if positional and first is not _UNKNOWN:
-            roots[positional[0]] = first
-        return roots
-
-    def _add_globals(self, function: FunctionType, facts: Facts) -> None:
+        for name in sorted(facts.strings):
+            if name.isupper() and name in self._spider.crawler.settings:
+                self.add_place((SETTINGS, name))
         if home := origins.home_of(function):
-            extra = ["__package__"] if facts.imports else []
-            self.places.update({(home, name): None for name in [*sorted(facts.globals), *extra]})
-        packages = [function.__globals__.get(name) for name in facts.globals]
-        by_alias = any(value is os.environ or value is os.getenv for value in packages)
-        if by_alias or facts.names & {"environ", "getenv", "expandvars", "expanduser"}:
-            self.places[AMBIENT, ambient.ENVIRONMENT] = None
+            for name in [*sorted(facts.globals), *["__package__"] * bool(facts.imports)]:
+                self.add_place((home, name))
+        self._add_imports(function)
+
+    def _add_imports(self, function: FunctionType) -> None:
+        facts = read(function)
         for name, level in facts.imports:
             with suppress(ImportError, ValueError):
                 name = resolve_name("." * level + name, function.__globals__.get("__package__"))
-                parts = name.split(".")
-                for module in [".".join(parts[: n + 1]) for n in range(len(parts))]:
-                    self._add_import(module)
-                for member in facts.names if origins.is_user_module(name) else ():
-                    if hasattr(sys.modules.get(name), "__path__"):
-                        self._add_import(f"{name}.{member}")
+                if name in sys.modules and origins.is_user_module(name):
+                    self.add_code(sys.modules[name])
         # "import xml.dom" binds xml alone, and a script's imports are not repeated in a worker.
+        packages = [function.__globals__.get(name) for name in facts.globals]
         while packages:
             if isinstance(package := packages.pop(), ModuleType):
                 children = {f"{package.__name__}.{name}" for name in facts.names}
@@ -233,105 +136,47 @@ class Reach:
                 self.submodules |= children
                 packages += [sys.modules[child] for child in children]
 
-    def _add_import(self, name: str) -> None:
-        if name in sys.modules:
-            if origins.is_user_module(name):
-                self.add_code(sys.modules[name])
-        elif "." not in name or name.rpartition(".")[0] in sys.modules:
-            spec = find_spec(name)
-            if spec and origins.is_user_file(spec.origin or ""):
-                self.unloaded.add(name)
-                self.doubt = True
+    def settle(self) -> None:
+        """Add the attributes that the code mentions. The more code is known, the more count."""
+        known = -1
+        while known != len(self._read):
+            known = len(self._read)
+            for name, use in list(self._on_self.items()):
+                self._add_spider_attribute(name, use)
+        for owner in list(self.owners.values()):
+            for name in self._attributes_of(owner):
+                self.add_place((owner, name))
 
-    def _add_class_routes(self, facts: Facts, roots: Mapping[str, Any]) -> None:
-        """Follow attributes that are read from the spider's class, past the stand-in's guard."""
-        on_spider = any(value is self._spider for value in roots.values())
-        by_name = any(value is cls for value in roots.values() for cls in self.classes)
-        if by_name or (on_spider and facts.names & {"super", "type", "__class__"}):
-            self._sees_class = True
-            own = {
-                use.attributes[0]
-                for use in facts.uses or ()
-                if use.how is How.CALLBACK and use.attributes
-            }
-            for name in sorted(facts.names - own):
-                member = inspect.getattr_static(type(self._spider), name, _UNKNOWN)
-                if member is not _UNKNOWN and not name.startswith("__"):
-                    self._open(name)
-                    self.doubt |= "super" not in facts.names or not is_constant(member)
+    def _add_spider_attribute(self, name: str, use: Use) -> None:
+        if use & ~Use.STORE and name in vars(self._spider):
+            self.add_place((SPIDER, name))
+        # A library's spider method, for its way to the user's attributes.
+        for cls in type(self._spider).__mro__ if use & Use.CALL else ():
+            method = vars(cls).get(name)
+            if cls not in self._spider_classes and inspect.isfunction(method):
+                self._add_function(method)
 
-    def _use_spider(self, use: Use, *, trusted: bool = False) -> None:
-        if not use.attributes:
-            self.doubt = True
-            return
-        name, rest = use.attributes[0], use.path()[1:]
-        if name == "__class__":
-            return self._judge(use, type(self._spider), rest)
-        if name == "__dict__":
-            return self._object("uses self.__dict__")
-        called = len(use.attributes) == 1 and use.how in (How.CALL, How.MUTATE, How.PEEK)
-        self.add_attribute(name, called=called)
-        value = inspect.getattr_static(self._spider, name, Lack.ABSENT)
-        self.doubt |= isinstance(value, cached_property)
-        if trusted:
-            return
-        if name == "crawler" and rest and rest[0] not in _CRAWLER_PARTS:
-            self._object(f"uses {use.root}.crawler.{rest[0]}")
-        elif use.how is How.STORE or not isinstance(value, FunctionType | MethodType):
-            self._judge(use, value, rest)
-        elif called and isinstance(value, MethodType):
-            self.add_entry(value)
-        elif use.how is How.OTHER:  # called later by who knows what
-            self.doubt = True
+    def _attributes_of(self, owner: Any) -> list[str]:
+        if isinstance(owner, ModuleType):
+            return sorted(name for name in self._names & vars(owner).keys() if name[:2] != "__")
+        if isinstance(owner, enum.Enum):
+            return members.attributes_of_member(owner)
+        return [name for name in members.lent_members(owner) if self._is_wanted(owner, name)]
 
-    def _use_argument(self, use: Use, function: FunctionType) -> None:
-        names = [name for name in parameters(function.__code__) if name != "self"]
-        is_entry = function.__code__ in self._entries
-        writes = use.how in (How.STORE, How.MUTATE)
-        if use.root == "response" or (is_entry and use.root in names[:1]):
-            path = use.attributes[1:] if use.attributes[:1] == ("request",) else use.attributes
-            if path[:1] in (("meta",), ("cb_kwargs",)):
-                self.meta_uses.add(use.how)
-                self._object(f"changes response.{path[0]}" if writes else None)
-            elif use.attributes[:1] == ("request",) and use.how is How.STORE:
-                self._object("changes response.request")
-        elif is_entry and writes and use.root in names:
-            self._object(f"changes its argument {use.root}")
-
-    def _judge(self, use: Use, value: Any, path: tuple[str, ...]) -> None:
-        if use.how is How.STORE:
-            return self._object(f"changes {use}")
-        from_library = False
-        for name in path:
-            if isinstance(value, ModuleType):
-                from_library = not origins.is_user_module(value.__name__)
-            inner = inspect.getattr_static(value, name, _UNKNOWN)
-            if (
-                inner is _UNKNOWN
-                or isinstance(value, StatsCollector)
-                or hasattr(type(inner), "__get__")
-            ):
-                break
-            value = inner
-        else:
-            if use.how is How.MUTATE and isinstance(value, (*_CONTAINERS, Iterator)):
-                return self._object(f"changes {use}")
-        if isinstance(value, StatsCollector):
-            self._object(hazards.in_use(use, on_stats=True))
-        elif type(value) is CACHED_FUNCTION and not origins.is_library_code(value):
-            self.doubt |= is_singleton(value)  # a first run on the reactor fills it
-            for function in members.functions_of(value) if not is_singleton(value) else ():
-                self._object(hazards.in_cached_function(function, read(function)))
-        elif isinstance(value, ModuleType):
-            if not path and origins.is_user_module(value.__name__):
-                self._names |= {name for name in vars(value) if not name.startswith("__")}
-        elif not from_library and not _is_harmless(value, use.how):
-            self.doubt = True
+    def _is_wanted(self, cls: type, name: str) -> bool:
+        is_spiders, member = cls in self._spider_classes, vars(cls)[name]
+        if name.startswith("__"):
+            return not (is_spiders and name in ("__init__", "__new__"))
+        if self.introspects and not members.functions_of(member):
+            return True
+        if not is_spiders:
+            return name in self._names or (name == "fields" and issubclass(cls, Item))
+        # Naming a method as a callback doesn't call it.
+        use = self._on_self.get(name, Use.NONE)
+        return bool(use & Use.CALL if isinstance(member, FunctionType) else use)
 
 
-def _is_harmless(value: Any, how: How) -> bool:
-    if isinstance(value, LinkExtractor) and how is How.CALL:
-        return is_constant(_scrapy.process_value(value))
-    if how is How.PEEK and type(value) in (dict, list, set):
-        return is_constant(tuple(value.values() if type(value) is dict else value))
-    return is_constant(value)
+def _library_items(cls: Any) -> list[type]:
+    """Declaring a field on one of these changes every feed."""
+    children = [c for c in cls.__subclasses__() if origins.is_library_code(c)]
+    return [cls, *(found for child in children for found in _library_items(child))]

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+import os
+import sys
+from types import CodeType, FrameType
+from typing import NoReturn
+
+from scrapy_offparse._state import origins
 
 
 class NeedsReactor(BaseException):
@@ -11,26 +16,28 @@ class NeedsReactor(BaseException):
     Not an Exception, so that it passes through the callback's own handlers.
     """
 
+    def __init__(self, reason: str, *, excusable: bool = False) -> None:
+        super().__init__(reason)
+        self.excusable = excusable
+        """Whether even work that is marked for the pool may run elsewhere, without an error."""
 
-refusals: list[str] = []
+
+refusals: list[NeedsReactor] = []
 """Those of the current job, in a worker. A bare ``except:`` must not hide one."""
 
 
-def refuse(reason: str) -> NoReturn:
-    refusals.append(reason)
-    raise NeedsReactor(reason)
+def refuse(reason: str, *, excusable: bool = False) -> NoReturn:
+    """Stop the running job, naming the line of the user's code that it has reached."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not origins.is_user_module(frame.f_globals.get("__name__") or "builtins"):
+        frame = frame.f_back
+    # A worker's own __main__ is its start-up script.
+    if frame and frame.f_back and not reason.endswith(")"):
+        reason += f" {site(frame.f_code, frame.f_lineno)}"
+    refusals.append(NeedsReactor(reason, excusable=excusable))
+    raise refusals[-1]
 
 
-class LeftBehind:
-    """Takes the place of a value that can't travel but is seldom used. Any use refuses."""
-
-    def __init__(self, label: str) -> None:
-        object.__setattr__(self, "label", label)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name == "__class__":
-            return LeftBehind
-        refuse(f"uses {object.__getattribute__(self, 'label')}")
-
-    def __repr__(self) -> str:
-        return str(self.text)
+def site(code: CodeType, line: int | None) -> str:
+    file = os.path.join(*code.co_filename.split(os.sep)[-2:])
+    return f"({getattr(code, 'co_qualname', code.co_name)}, {file}:{line})"

@@ -1,77 +1,70 @@
-"""Reads one function: which names it mentions, and what it visibly does with them."""
+"""Reads code: which names a function mentions, on which lines, and what it does with them there.
+
+Without the source, or where it doesn't match, every use counts as `Use.OTHER`.
+"""
 
 from __future__ import annotations
 
 import ast
 import dis
 import enum
-import inspect
 import linecache
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections import defaultdict
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
 
 from scrapy_offparse._state.origins import code_objects
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
-_MUTATORS = {
-    *("add", "append", "appendleft", "clear", "difference_update", "discard", "extend"),
-    *("extendleft", "insert", "move_to_end", "pop", "popitem", "popleft", "remove", "reverse"),
-    *("rotate", "setdefault", "sort", "subtract", "update"),
-}
-_READERS = {"copy", "count", "get", "index", "items", "keys", "values"}
-_READING_BUILTINS = {"all", "any", "dict", "len", "list", "max", "min", "set", "sorted", "tuple"}
-_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-
-class How(enum.Enum):
+class Use(enum.Flag):
+    NONE = 0
     STORE = enum.auto()
-    MUTATE = enum.auto()
-    """Calls a method with a name like ``append``, or ``next()``."""
-    PEEK = enum.auto()
-    """Looks at the elements of a container, and lets go of the container."""
+    ADD = enum.auto()
+    """``x += 1`` or ``x = x + 1``: the sum goes nowhere else."""
+    ADD_AT = enum.auto()
+    """The same for one entry, also as ``x[key] = x.get(key, 0) + 1``."""
+    LOOK = enum.auto()
+    """Reads one entry, or the length."""
+    PUT = enum.auto()
+    """Adds, replaces or removes entries."""
     CALL = enum.auto()
-    CALLBACK = enum.auto()
-    """Passes it to a request, to be called some other time."""
     OTHER = enum.auto()
+    """The value may go anywhere."""
 
 
-@dataclass(frozen=True)
-class Use:
-    """One chain such as ``self.seen[key].add(...)``, starting at a name from outside."""
-
-    root: str
-    attributes: tuple[str, ...]
-    """Up to the first subscript. A called method's name is the last."""
-    how: How
-    subscripted: bool = False
-
-    def path(self) -> tuple[str, ...]:
-        """The attributes that lead to the object which is used."""
-        names_method = self.how in (How.MUTATE, How.PEEK) and not self.subscripted
-        if names_method and self.attributes and self.attributes[-1] in _MUTATORS | _READERS:
-            return self.attributes[:-1]
-        return self.attributes
-
-    def __str__(self) -> str:
-        return ".".join((self.root, *self.path()))
+BY_ENTRY = Use.ADD_AT | Use.LOOK | Use.PUT
+_METHODS = {
+    "get": Use.LOOK,
+    **dict.fromkeys(("add", "append", "discard", "extend", "update"), Use.PUT),
+    **dict.fromkeys(("pop", "remove", "setdefault"), Use.LOOK | Use.PUT),
+}
+_SELVES = ("self", "cls", "spider")
+_ARITHMETIC = ("len", "int", "float", "sum", "round", "abs", "min", "max", "bool")
 
 
-@dataclass(frozen=True)
-class Facts:
+class Mention(NamedTuple):
+    name: str
+    code: CodeType
+    line: int | None
+    is_global: bool
+    on_self: bool
+    use: Use
+
+
+class Facts(NamedTuple):
+    mentions: list[Mention]
     names: frozenset[str]
     """Every global, attribute and imported name."""
     globals: frozenset[str]
+    strings: frozenset[str]
     imports: frozenset[tuple[str, int]]
     """Module and level of each import inside the function."""
-    is_async: bool
-    uses: tuple[Use, ...] | None
-    """None without source code."""
-    rebound: frozenset[str] = frozenset()
-    carries_objects: bool = False
-    """Whether it gives a request meta, cb_kwargs or a callback that is not a plain method."""
+
+
+class _Source(NamedTuple):
+    uses: dict[tuple[int | None, str], Use]
+    on_self: set[tuple[int | None, str]]
 
 
 def read(function: FunctionType) -> Facts:
@@ -82,144 +75,133 @@ def read(function: FunctionType) -> Facts:
 
 @lru_cache(maxsize=4096)
 def _read(code: CodeType, filename: str) -> Facts:
-    codes = list(code_objects(code))
-    outside, imports = set(), set()
+    source, codes = _source(filename), list(code_objects(code))
+    mentions, imports = [], set()
     for inner in codes:
+        lines = {at: line for start, end, line in inner.co_lines() for at in range(start, end, 2)}
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
-            if step.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME")):
-                outside.add(step.argval)
+            is_global = step.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))
+            if is_global or step.opname.endswith(("_ATTR", "LOAD_METHOD")):
+                key = line, name = lines.get(step.offset), step.argval
+                use = source.uses.get(key, Use.OTHER)
+                mentions.append(Mention(name, inner, line, is_global, key in source.on_self, use))
             elif step.opname == "IMPORT_NAME":
                 level = steps[index - 2].argval
                 imports.add((step.argval, level if isinstance(level, int) else 0))
-    names = frozenset(name for inner in codes for name in inner.co_names)
-    is_async = any(inner.co_flags & _ASYNC for inner in codes)
-    facts = Facts(names, frozenset(outside), frozenset(imports), is_async, None)
-    source = "".join(linecache.getlines(filename))
-    nodes = [
-        node
-        for node in _functions_by_line(source).get(code.co_firstlineno, ())
-        if getattr(node, "name", "<lambda>") == code.co_name
-    ]
-    return _Reader(nodes, code, facts).facts() if nodes else facts
+    return Facts(
+        mentions,
+        frozenset(name for inner in codes for name in inner.co_names),
+        frozenset(mention.name for mention in mentions if mention.is_global),
+        frozenset(c for inner in codes for c in inner.co_consts if type(c) is str),
+        frozenset(imports),
+    )
 
 
-@lru_cache(maxsize=16)
-def _functions_by_line(source: str) -> dict[int, list[_Function]]:
+def use_on_line(frame: FrameType, name: str) -> Use:
+    return _source(frame.f_code.co_filename).uses.get((frame.f_lineno, name), Use.OTHER)
+
+
+def use_of_attribute(frame: FrameType, name: str) -> Use:
+    """What a frame will do with the attribute that it is reading. ``getattr()`` doesn't tell."""
+    if _attribute_reads(frame.f_code).get(frame.f_lasti) != name:
+        return Use.OTHER
+    return use_on_line(frame, name)
+
+
+@lru_cache(maxsize=1024)
+def _attribute_reads(code: CodeType) -> dict[int, str]:
+    steps = dis.get_instructions(code)
+    return {step.offset: step.argval for step in steps if step.opname == "LOAD_ATTR"}
+
+
+@lru_cache(maxsize=256)
+def _source(filename: str) -> _Source:
+    source = _Source(defaultdict(lambda: Use.NONE), set())
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # edited since it was imported
-        return {}
-    found: dict[int, list[_Function]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, _Function):
-            line = min(n.lineno for n in [node, *getattr(node, "decorator_list", ())])
-            found.setdefault(line, []).append(node)
-    return found
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
+        return source
+    parents: dict[ast.AST, Any] = {c: n for n in ast.walk(tree) for c in ast.iter_child_nodes(n)}
+    sums = {part: use for node in parents for part, use in _parts_of_sum(node)}
+    for node, parent in parents.items():
+        if isinstance(node, ast.Name | ast.Attribute):
+            name = node.id if isinstance(node, ast.Name) else node.attr
+            use, extent = _use(node, parent, parents)
+            for line in range(extent.lineno, (extent.end_lineno or extent.lineno) + 1):
+                source.uses[line, name] |= sums.get(node, use)
+                if isinstance(node, ast.Attribute) and _is_self(node.value):
+                    source.on_self.add((line, name))
+    return source
 
 
-class _Reader:
-    def __init__(self, functions: list[_Function], code: CodeType, facts: Facts) -> None:
-        self._facts = facts
-        bodies = [f.body if isinstance(f.body, list) else [f.body] for f in functions]
-        nodes = [node for body in bodies for top in body for node in ast.walk(top)]
-        # What a lambda given as a callback does is the business of its own response.
-        later = {inner for node in nodes if _is_lambda_callback(node) for inner in ast.walk(node)}
-        self._nodes = [node for node in nodes if node not in later or isinstance(node, ast.keyword)]
-        self._parents = {c: node for node in self._nodes for c in ast.iter_child_nodes(node)}
-        self._shared = facts.globals | set(code.co_freevars)
-        self._outside = self._shared | set(parameters(code))
-        self._bindings = Counter(
-            node.id if isinstance(node, ast.Name) else node.arg
-            for node in self._nodes
-            if isinstance(node, ast.arg)
-            or (isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
-        )
-        self._aliases: dict[str, Use] = {}
-
-    def facts(self) -> Facts:
-        names = [node for node in self._nodes if isinstance(node, ast.Name)]
-        names.sort(key=lambda node: (node.lineno, node.col_offset))
-        uses = [use for node in names if (use := self._use(node))]
-        carries = any(
-            node.arg in ("meta", "cb_kwargs")
-            or (node.arg in ("callback", "errback") and not isinstance(node.value, ast.Attribute))
-            for node in self._nodes
-            if isinstance(node, ast.keyword)
-        )
-        rebound = frozenset(self._bindings)
-        return replace(self._facts, uses=tuple(uses), rebound=rebound, carries_objects=carries)
-
-    def _use(self, name: ast.Name) -> Use | None:
-        if not isinstance(name.ctx, ast.Load):
-            return Use(name.id, (), How.STORE) if name.id in self._shared else None
-        if name.id not in self._outside and name.id not in self._aliases:
-            return None
-        use = self._aliases.get(name.id) or Use(name.id, (), How.OTHER)
-        node: ast.expr = name
-        last = ""
-        while True:
-            parent = self._parents.get(node)
-            if isinstance(parent, ast.Attribute):
-                last = parent.attr
-                if not use.subscripted:
-                    use = replace(use, attributes=(*use.attributes, last))
-            elif isinstance(parent, ast.Subscript) and parent.value is node:
-                if isinstance(parent.slice, ast.Slice) and isinstance(parent.ctx, ast.Load):
-                    return replace(use, how=How.PEEK)  # a copy
-                last, use = "", replace(use, subscripted=True)
-            elif attribute := _literal_getattr(parent, node):
-                assert isinstance(parent, ast.Call)
-                node, last = parent, attribute
-                use = use if use.subscripted else replace(use, attributes=(*use.attributes, last))
-                continue
-            else:
-                break
-            node = parent
-            if not isinstance(parent.ctx, ast.Load):
-                return replace(use, how=How.STORE)
-        self._note_alias(parent, node, use)
-        return replace(use, how=self._how(parent, node, last, use))
-
-    def _note_alias(self, parent: ast.AST | None, node: ast.expr, use: Use) -> None:
-        if isinstance(parent, ast.Assign) and parent.value is node:
-            for target in parent.targets:
-                name = getattr(target, "id", "")
-                if self._bindings[name] == 1 and name not in self._outside:
-                    self._aliases[name] = use
-
-    @staticmethod
-    def _how(parent: ast.AST | None, node: ast.expr, last: str, use: Use) -> How:
-        if isinstance(parent, ast.Call):
-            if parent.func is node:
-                return (
-                    How.MUTATE if last in _MUTATORS else How.PEEK if last in _READERS else How.CALL
-                )
-            callee = getattr(parent.func, "id", None) or getattr(parent.func, "attr", "")
-            if callee == "next":
-                return How.MUTATE
-            if callee in _READING_BUILTINS:
-                return How.PEEK
-            if callee.endswith(("Request", "follow", "follow_all")):
-                return How.CALLBACK
-        if isinstance(parent, ast.keyword) and parent.arg in ("callback", "errback"):
-            return How.CALLBACK
-        looks = ast.Compare | ast.For | ast.comprehension | ast.FormattedValue | ast.Starred
-        return How.PEEK if use.subscripted or isinstance(parent, looks) else How.OTHER
-
-
-def _is_lambda_callback(node: ast.AST) -> bool:
-    is_callback = isinstance(node, ast.keyword) and node.arg in ("callback", "errback")
-    return is_callback and isinstance(getattr(node, "value", None), ast.Lambda)
-
-
-def _literal_getattr(parent: ast.AST | None, node: ast.expr) -> str | None:
+def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use, ast.expr]:
+    """What is done with a value, and the expression that does it."""
+    outer = parents.get(parent)
+    if not isinstance(node.ctx, ast.Load):
+        return (Use.OTHER if isinstance(parent, ast.AugAssign) else Use.STORE), node
     match parent:
-        case ast.Call(ast.Name("getattr" | "hasattr"), [first, ast.Constant(str(name)), *_]):
-            return name if first is node else None
-    return None
+        case ast.Subscript(value, index, context) if value is node:
+            if isinstance(index, ast.Slice):
+                return Use.OTHER, node
+            is_blind = isinstance(context, ast.Store) and not isinstance(outer, ast.AugAssign)
+            use = Use.PUT if is_blind else Use.LOOK
+            return (use if isinstance(context, ast.Load) else use | Use.PUT), parent
+        case ast.Compare(_, [ast.In() | ast.NotIn()], [container]) if container is node:
+            return Use.LOOK, parent
+        case ast.Call(ast.Name("len"), [argument], []) if argument is node:
+            return Use.LOOK, parent
+        case ast.Call(ast.Name("type") as function, [argument]) if function is node:
+            # Any other use of a type could tell a worker's faster subclass from Scrapy's class.
+            only_named = getattr(outer, "attr", "") in ("__name__", "__qualname__")
+            return (Use.CALL if only_named or _is_self(argument) else Use.OTHER), node
+        case ast.Call(function) if function is node:
+            return Use.CALL, node
+        case ast.Attribute(_, method) if getattr(outer, "func", None) is parent:
+            return _METHODS.get(method, Use.OTHER), outer
+    return Use.OTHER, node
 
 
-def parameters(code: CodeType) -> tuple[str, ...]:
-    """The named parameters: ``*args`` and ``**kwargs`` are the function's own to change."""
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:
+    """If the statement only adds to something, the mentions of that thing."""
+    match node:
+        case ast.AugAssign(target, ast.Add() | ast.Sub(), amount):
+            old: ast.expr = target
+        case ast.Assign([target], ast.BinOp(old, ast.Add() | ast.Sub(), amount)):
+            pass
+        case _:
+            return []
+    text = ast.unparse
+    if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice):
+        match old:
+            case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, _], []):
+                if (text(table), text(key)) == (text(target.value), text(target.slice)):
+                    return [(table, Use.ADD_AT), (target.value, Use.ADD_AT)]
+    elif text(old) == text(target) and not (isinstance(target, ast.Name) and _may_add(amount)):
+        has_call = any(isinstance(part, ast.Call) for part in ast.walk(target))
+        if old is target or not has_call:
+            return [(old, Use.ADD), (target, Use.ADD)]
+    return []
+
+
+def _may_add(amount: ast.expr) -> bool:
+    """Whether working the amount out may change the global too, which no guard would notice."""
+    for part in ast.walk(amount):
+        if isinstance(part, ast.Await | ast.Yield | ast.YieldFrom):
+            return True
+        if isinstance(part, ast.Call) and getattr(part.func, "id", "") not in _ARITHMETIC:
+            root: Any = part.func
+            while isinstance(root, ast.Attribute | ast.Call):
+                root = root.value if isinstance(root, ast.Attribute) else root.func
+            if getattr(root, "id", "") != "response":
+                return True
+    return False
+
+
+def _is_self(node: ast.expr) -> bool:
+    match node:
+        case ast.Name(name):
+            return name in _SELVES
+        case ast.Call(ast.Name("super" | "type")) | ast.Attribute(_, "__class__"):
+            return True
+    return False

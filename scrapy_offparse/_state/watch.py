@@ -1,99 +1,30 @@
-"""Notices any change in a graph of objects, far faster than pickling it again."""
+"""Notices any change in a graph of objects, far faster than pickling it again, and repeats it."""
 
 from __future__ import annotations
 
-import datetime
-import decimal
-import enum
-import fractions
-import functools
 import gc
-import inspect
-import ipaddress
-import logging
-import operator
-import os
-import pathlib
-import re
 import types
-import uuid
-from collections import deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import Any
+from operator import is_
+from typing import Any, NamedTuple
 
-from lxml import etree
-from scrapy import Request, Spider
-from scrapy.crawler import Crawler
-from scrapy.http import Response
-from scrapy.settings import Settings
-from scrapy.statscollectors import StatsCollector
+from scrapy_offparse._compat import runtime
+from scrapy_offparse._compat.http import fields_of, slots_of
+from scrapy_offparse._state import caches, origins
+from scrapy_offparse._state.kinds import ATOMS, Kind, Wrapper, kind_of
 
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.refusal import LeftBehind
-from scrapy_offparse._threads.pool import ThreadSafeStats
-
-ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
-CACHED_FUNCTION = type(functools.cache(len))
+_flat = chain.from_iterable
 
 
-class Fixture:
-    """Base of the stand-ins that guard themselves."""
+class Edit(NamedTuple):
+    """The new state of one object."""
 
-
-# Immutable, or followed by other means: a class or module attribute by attribute.
-_CONSTANT = (
-    *(type, types.ModuleType, types.CodeType, enum.Enum, range, re.Pattern, etree.XPath),
-    *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
-    *(decimal.Decimal, fractions.Fraction, uuid.UUID, pathlib.PurePath),
-    *(ipaddress.IPv4Address, ipaddress.IPv6Address, operator.attrgetter, operator.itemgetter),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
-    *(logging.Logger, Spider, Crawler, Settings, StatsCollector, ThreadSafeStats, Response),
-    *(Fixture, LeftBehind, type(os.environ)),
-)
-_FROZEN = (
-    *(tuple, frozenset, property, staticmethod, classmethod, functools.partial),
-    *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, types.MappingProxyType),
-)
-
-
-class _Kind(enum.Enum):
-    CONSTANT = enum.auto()
-    FROZEN = enum.auto()
-    FUNCTION = enum.auto()
-    CONTAINER = enum.auto()
-    OBJECT = enum.auto()
-    OPAQUE = enum.auto()
-
-
-@functools.lru_cache(maxsize=1024)
-def _kind(cls: type) -> _Kind:
-    if cls in ATOMS or cls is object or issubclass(cls, _CONSTANT):
-        return _Kind.CONSTANT
-    if cls in (types.FunctionType, CACHED_FUNCTION):
-        return _Kind.FUNCTION
-    if issubclass(cls, dict | list | set | deque):
-        return _Kind.CONTAINER
-    if issubclass(cls, _FROZEN):
-        return _Kind.FROZEN
-    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
-    plain = all(getattr(cls, hook, None) is getattr(object, hook, None) for hook in hooks)
-    return _Kind.OBJECT if plain else _Kind.OPAQUE
-
-
-def is_singleton(cached: Any) -> bool:
-    """Whether a cached function takes no argument, and so is a global by another name."""
-    code = getattr(cached.__wrapped__, "__code__", None)
-    return code is not None and not any(inspect.getargs(code))
-
-
-def sole_result(cached: Any) -> tuple[Any, ...]:
-    return (cached(),) if is_singleton(cached) and cached.cache_info().currsize else ()
-
-
-def is_constant(value: object) -> bool:
-    """Whether nothing inside the value can change. A function's own attributes aside."""
-    return type(value) in ATOMS or not Watch([value], id).holds_data
+    target: Any
+    items: Any = None
+    """A list; of pairs for a dict."""
+    fields: dict[str, Any] | None = None
 
 
 class Watch:
@@ -103,131 +34,179 @@ class Watch:
     """
 
     def __init__(
-        self,
-        roots: Iterable[object],
-        dump: Callable[[Any], object],
-        most: int | None = None,
-        skip: Iterable[object] = (),
+        self, roots: Iterable[object], dump: Callable[[Any], object], skip: Iterable[int] = ()
     ) -> None:
         self._dump = dump
         self._containers: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
-        self._objects: list[object] = []
+        self._objects: list[Any] = []
         self._opaque: list[object] = []
-        self._singletons: list[Any] = []
-        self.holds_data = False
-        pending, seen = list(roots), set(map(id, skip))
-        while pending and (most is None or len(seen) < most):
+        self._holders: dict[int, Any] = {}
+        """From the id of a ``__dict__`` to its object."""
+        self.ids: set[int] = set()
+        pending, seen, skipped = list(roots), self.ids, set(skip)
+        while pending:
             value = pending.pop()
             cls: type = type(value)
-            kind = _kind(cls)
-            if kind is not _Kind.CONSTANT and id(value) not in seen:
-                seen.add(id(value))
+            kind = kind_of(cls)
+            if kind is not Kind.CONSTANT and (key := id(value)) not in seen and key not in skipped:
+                seen.add(key)
                 pending += [v for v in self._enter(value, kind) if type(v) not in ATOMS]
+        self.is_empty = not (self._containers or self._objects or self._opaque)
         self.reset()
 
-    def _enter(self, value: Any, kind: _Kind) -> Iterable[object]:
+    def _enter(self, value: Any, kind: Kind) -> Iterable[object]:
         """Start watching one object, and return those it leads to."""
-        if kind is _Kind.FROZEN:
-            return gc.get_referents(value)
-        if kind is _Kind.FUNCTION:
+        cls: type = type(value)
+        if kind is Kind.FROZEN:
+            return value.contents() if isinstance(value, Wrapper) else gc.get_referents(value)
+        if kind is Kind.FUNCTION:
             return self._enter_function(value)
-        if type(value) is not types.CellType:
-            self.holds_data = True
-        if kind is _Kind.OPAQUE:
+        if kind is Kind.OPAQUE:
             self._opaque.append(value)
             return ()
-        attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
-        inside: Iterable[object] = [attributes]
-        if kind is _Kind.OBJECT:
+        inside: list[object] = []
+        if cls.__dictoffset__:
+            inside.append(self._attributes(value))
+        if kind is Kind.OBJECT or slots_of(cls):
             self._objects.append(value)
-            return chain(inside, gc.get_referents(value))
-        self._containers.append(value)
-        if isinstance(value, dict):
-            self._dicts.append(value)
-            inside = chain(inside, dict.values(value), [getattr(value, "default_factory", None)])
-        return chain(inside, value)
+            inside += gc.get_referents(value)
+        if kind is Kind.CONTAINER:
+            self._containers.append(value)
+            inside += value
+            if isinstance(value, dict):
+                self._dicts.append(value)
+                inside += dict.values(value)
+        return inside
+
+    def _attributes(self, value: Any) -> Any:
+        attributes = object.__getattribute__(value, "__dict__")
+        self._holders[id(attributes)] = value
+        return attributes
 
     def _enter_function(self, function: Any) -> Iterable[object]:
         if origins.is_library_code(function):
             return ()
-        if type(function) is CACHED_FUNCTION:
-            if is_singleton(function):
-                self._singletons.append(function)
-            return [function.__wrapped__, *sole_result(function)]
-        namespaces = [vars(function), function.__kwdefaults__ or {}]
-        inside = [function.__defaults__, function.__closure__]
-        inside += chain.from_iterable(map(dict.values, namespaces))
+        if type(function) is runtime.CACHED_FUNCTION:
+            results = caches.results_to_lend(function)
+            if results is not None:
+                self._containers.append(runtime.cache_of(function))
+                self._dicts.append(runtime.cache_of(function))
+            return [function.__wrapped__, *(results or {}).values()]
+        inside = [self._attributes(function), function.__kwdefaults__]
+        inside += [function.__defaults__, function.__closure__]
+        self._objects.append(function)
         if not origins.home_of(function):
-            namespaces.append(function.__globals__)
+            self._containers.append(function.__globals__)
+            self._dicts.append(function.__globals__)
             inside += origins.own_globals(function).values()
-        self._containers += namespaces
-        self._dicts += namespaces
         return inside
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self._containers or self._objects or self._opaque)
-
-    def filled(self) -> int:
-        """How many of the functions that cache a single result have one."""
-        return sum(function.cache_info().currsize for function in self._singletons)
-
-    def _contents(self) -> Iterable[object]:
-        return chain(
-            chain.from_iterable(self._containers),
-            chain.from_iterable(map(dict.values, self._dicts)),
-            gc.get_referents(*self._objects),
-        )
-
-    def _shape(self) -> list[object]:
-        return [*map(len, self._containers), *map(self._dump, self._opaque)]
 
     def reset(self) -> None:
         """Take the present state as the one to compare with. Objects added since aren't entered."""
-        self._before = (self._shape(), [*self._contents(), _Kind])
+        self._sizes = list(map(len, self._containers))
+        self._items = list(_flat(self._containers))
+        self._values = list(_flat(map(dict.values, self._dicts)))
+        self._referents = list(map(gc.get_referents, self._objects))
+        self._dumps = list(map(self._dump, self._opaque))
 
     def changed(self) -> bool:
-        shape, contents = self._before
-        now = chain(self._contents(), [_Kind])  # the end mark catches a different length
-        return self._shape() != shape or not all(map(operator.is_, contents, now))
+        return not (
+            self._sizes == list(map(len, self._containers))
+            and all(map(is_, self._items, _flat(self._containers)))
+            and all(map(is_, self._values, _flat(map(dict.values, self._dicts))))
+            and _same(list(_flat(self._referents)), gc.get_referents(*self._objects))
+            and self._dumps == list(map(self._dump, self._opaque))
+        )
+
+    def edits(self) -> list[Edit] | None:
+        """What has changed. None if it can't be put into words, as an iterator's progress."""
+        if not self.changed():
+            return []
+        if self._dumps != list(map(self._dump, self._opaque)):
+            return None
+        edits, holders, start, first_value = [], {}, 0, 0
+        for container, size in zip(self._containers, self._sizes, strict=True):
+            same = _same(self._items[start : start + size], list(container))
+            start += size
+            if isinstance(container, dict):
+                values = self._values[first_value : first_value + size]
+                same = same and _same(values, list(dict.values(container)))
+                first_value += size
+            if not same and id(container) in self._holders:
+                holder = self._holders[id(container)]
+                holders[id(holder)] = holder
+            elif not same:
+                edits.append(Edit(container, items=_items(container)))
+        for value, referents in zip(self._objects, self._referents, strict=True):
+            if not _same(referents, gc.get_referents(value)):
+                if type(value) is types.FunctionType:
+                    return None
+                holders[id(value)] = value
+        return edits + [Edit(holder, fields=_fields(holder)) for holder in holders.values()]
 
 
-class Bindings:
-    """Notices a name that is bound, rebound or deleted in any of some namespaces."""
-
-    def __init__(
-        self, namespaces: Iterable[tuple[str, Mapping[str, Any]]], lazy: Container[str] = ()
-    ) -> None:
-        """``lazy`` names may be bound for the first time."""
-        self._lazy = lazy
-        self._namespaces = list(namespaces)
-        self.reset()
-
-    def reset(self) -> None:
-        self._before = [dict(namespace) for _, namespace in self._namespaces]
-
-    def filled(self) -> int:
-        return sum(name in self._lazy for _, namespace in self._namespaces for name in namespace)
-
-    def changed(self) -> str | None:
-        for (label, now), before in zip(self._namespaces, self._before, strict=True):
-            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
-                continue
-            for name in now.keys() | before.keys():
-                value = now.get(name, _Kind)
-                # Python itself adds dunder names and imported submodules.
-                by_python = name.startswith("__") or isinstance(value, types.ModuleType)
-                by_python |= name in self._lazy and name not in before
-                if value is not before.get(name, _Kind) and not by_python:
-                    return f"{label}.{name}"
-        return None
+def _same(old: list[Any], new: list[Any]) -> bool:
+    return len(old) == len(new) and all(map(is_, old, new))
 
 
-def watch_request(request: Request, dump: Callable[[Any], object]) -> dict[str, Watch]:
-    """Watches over all that a callback gets from its request, each under its usual name."""
-    # Reading these creates them, which must not look like a change later.
-    _ = request.headers, request.cookies, request.flags
-    parts = {"response.meta": request.meta, "its cb_kwargs": request.cb_kwargs}
-    watches = {label: Watch([part], dump) for label, part in parts.items()}
-    return {**watches, "response.request": Watch([request], dump, skip=parts.values())}
+def _items(container: Any) -> list[Any]:
+    if isinstance(container, dict):
+        keys = container if isinstance(container, OrderedDict) else dict.keys(container)
+        return [(key, dict.__getitem__(container, key)) for key in keys]
+    return list(_base_of(container).__iter__(container))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if type(value) is types.CellType:
+        return dict(zip(["cell_contents"], gc.get_referents(value), strict=False))
+    return dict(vars(value)) if type(value) is types.FunctionType else fields_of(value)
+
+
+def _base_of(container: Any) -> Any:
+    """A subclass's own methods have done their work in the worker, and must not run again."""
+    bases = (OrderedDict, dict, list, set, deque, bytearray)
+    return next(base for base in bases if isinstance(container, base))
+
+
+def apply(edit: Edit) -> None:
+    """Change an object in place, disturbing as little as the edit did: others may be iterating."""
+    target, items, fields = edit
+    if fields is not None:
+        return _set_fields(target, fields)
+    base = _base_of(target)
+    if base is set:
+        set.difference_update(target, set.difference(target, items))
+        set.update(target, items)
+    elif base in (list, bytearray):
+        base.__setitem__(target, slice(None), items)
+    elif base is deque:
+        deque.clear(target)
+        deque.extend(target, items)
+    else:
+        _set_items(base, target, items)
+
+
+def _set_items(base: Any, target: Any, items: list[tuple[Any, Any]]) -> None:
+    if list(base.keys(target)) != [key for key, _ in items[: len(target)]]:
+        base.clear(target)
+    for key, value in items:
+        base.__setitem__(target, key, value)
+
+
+def _set_fields(target: Any, fields: dict[str, Any]) -> None:
+    cls: type = type(target)
+    if cls is types.CellType:
+        target.cell_contents = fields.get("cell_contents")
+        if not fields:
+            del target.cell_contents
+        return
+    slots, before = ({}, {}) if cls is types.FunctionType else (slots_of(cls), fields_of(target))
+    for name, slot in slots.items():
+        if name in fields and (name not in before or before[name] is not fields[name]):
+            slot.__set__(target, fields[name])
+        elif name in before and name not in fields:
+            slot.__delete__(target)
+    if cls.__dictoffset__:
+        rest = [item for item in fields.items() if item[0] not in slots]
+        _set_items(dict, object.__getattribute__(target, "__dict__"), rest)

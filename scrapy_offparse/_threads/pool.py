@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -51,6 +52,20 @@ class Loop:
             self._call(function, *args)
 
 
+class NoThreads(Exception):
+    """The function was not called, because no thread can be had."""
+
+
+class _Daemon(threading.Thread):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # A forced stop sends no signal, and the process must exit all the same.
+        super().__init__(*args, daemon=True, **kwargs)
+
+    def join(self, timeout: float | None = None) -> None:
+        if self.ident is not None:  # Twisted also joins a thread that failed to start
+            super().join(timeout)
+
+
 class Threads:
     """A pool of our own: the reactor's resolves host names, and must not wait for a parse."""
 
@@ -58,30 +73,46 @@ class Threads:
         self.loop = Loop()
         self._ledger = ledger
         self._pool = ThreadPool(0, size, name="offparse")
-        # A forced stop sends no signal, and the process must exit all the same.
-        self._pool.threadFactory = partial(threading.Thread, daemon=True)  # type: ignore[assignment]
+        self._pool.threadFactory = _Daemon
         self._pool.start()
+        self.work = True
+        """Whether threads can be had."""
+
+    def give_up(self, cause: str) -> None:
+        self.work = False
+        message = "Threads can't start (%s), so all work runs on the reactor."
+        self._ledger.say_once("pool", logging.WARNING, message, cause)
 
     def stop(self) -> None:
         self._pool.stop()
 
     async def run(self, function: Callable[..., _T], *args: Any) -> _T:
         """Call a function in the pool. Any tree that it builds is safe to use afterwards."""
-        job = _Job(partial(contextvars.copy_context().run, function, *args))
+        job = _Task(partial(contextvars.copy_context().run, function, *args))
         reactor: Any = self.loop
         work = job.run_in_new_thread if _DICTIONARY_PER_THREAD else job.run
-        await maybe_deferred_to_future(deferToThreadPool(reactor, self._pool, work))
+        try:
+            if self.work:
+                await maybe_deferred_to_future(deferToThreadPool(reactor, self._pool, work))
+        except (RuntimeError, MemoryError) as error:
+            self.give_up(str(error) or type(error).__name__)
+        if not job.has_run:
+            raise NoThreads
         self._ledger.timed(job.waited, job.worked)
         result: _T = job.take()
         return result
 
 
-class _Job:
+class _Task:
     def __init__(self, call: Callable[[], Any]) -> None:
         self._call = call
         self._queued = time.perf_counter()
         self._outcome: list[Any] = []
         self.waited = self.worked = 0.0
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._outcome)
 
     def run_in_new_thread(self) -> None:
         thread = threading.Thread(target=self.run, name="offparse-job", daemon=True)
@@ -94,7 +125,7 @@ class _Job:
         start = time.thread_time()
         try:
             self._outcome = [self._call(), None]
-        except BaseException as error:
+        except BaseException as error:  # raised again on the reactor
             self._outcome = [None, error]
         self.worked = time.thread_time() - start
         del self._call
@@ -155,7 +186,7 @@ def _ask(loop: Loop, call: partial[Any]) -> Any:
             result = call()
             # The reactor goes on adding keys to the dict that get_stats() returns.
             answer.set_result(dict(result) if call.func.__name__ == "get_stats" else result)
-        except Exception as error:
+        except Exception as error:  # raised again in the thread that asked
             answer.set_exception(error)
 
     loop.callFromThread(respond)

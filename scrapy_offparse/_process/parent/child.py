@@ -12,6 +12,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO
 
+import psutil
+
 from scrapy_offparse._process.wire import channel
 
 # A new interpreter, not multiprocessing: that would fork the reactor or run __main__ again. The
@@ -43,19 +45,26 @@ class Child:
         self._incoming = self._process.stdout
         self._outbox: SimpleQueue[Sequence[bytes] | None] = SimpleQueue()
         self._killed = False
+        self._cpu_seconds = 0.0
         for pipe in (self._process.stdin, self._incoming):
             _widen(pipe)
         # A write blocks for as long as the worker is stuck, so it gets a thread of its own.
         self._writer = threading.Thread(
             target=self._write, args=(self._process.stdin,), name="offparse-send", daemon=True
         )
-        self._writer.start()
+        try:
+            self._writer.start()
+        except RuntimeError:
+            self.kill()
+            self._process.communicate()
+            raise
 
     def send(self, *parts: bytes) -> None:
         self._outbox.put(parts)
 
     def _write(self, pipe: IO[bytes]) -> None:
-        with suppress(OSError), pipe:  # the reading thread reports the death
+        # The worker ends when its pipe closes, and the reading thread reports that.
+        with suppress(OSError, MemoryError), pipe:
             while parts := self._outbox.get():
                 channel.send(pipe, parts)
                 del parts
@@ -71,6 +80,21 @@ class Child:
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None
+
+    def has_worked(self) -> bool:
+        """Whether it has used the CPU since the last call."""
+        before = self._cpu_seconds
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            # On Windows a virtual environment's python.exe only starts the real one.
+            family = [process, *(process.children() if psutil.WINDOWS else ())]
+            self._cpu_seconds = sum(sum(each.cpu_times()[:2]) for each in family)
+        return self._cpu_seconds != before
+
+    def is_stopped(self) -> bool:
+        with suppress(psutil.Error):
+            return not psutil.WINDOWS and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return False
 
     def hang_up(self) -> None:
         """The worker exits when its pipe closes."""

@@ -1,240 +1,233 @@
-"""Keeps a pickle of all that one callback can read, and renews it when any of that changes."""
+"""Keeps a pickle of what one callback reads, and renews it when any of that changes."""
 
 from __future__ import annotations
 
 import enum
 import inspect
-import io
-import itertools
-import sys
-import weakref
-from collections.abc import Callable, Sequence
+import logging
+from collections import Counter
+from collections.abc import Sequence
 from importlib import import_module
-from operator import is_not
-from types import FunctionType, MethodType
+from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-from lxml import etree
-from scrapy import Spider
-
-from scrapy_offparse._process.wire import pickling as wire
-from scrapy_offparse._process.wire.messages import (
-    AMBIENT,
-    SETTINGS,
-    SPIDER,
-    Lack,
-    Lending,
-    Place,
-    describe,
-)
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.ambient import Ambient
+from scrapy_offparse._process.parent.lender import Lender
+from scrapy_offparse._process.parent.lot import Lot, size_of
+from scrapy_offparse._process.parent.pool import Shared
+from scrapy_offparse._process.parent.terms import Terms
+from scrapy_offparse._process.wire import pickling
+from scrapy_offparse._process.wire.messages import Counted, Lending, Tabled
+from scrapy_offparse._process.wire.pickling import CannotTravel, Known, Later, Parcel
+from scrapy_offparse._state import members, origins
+from scrapy_offparse._state.places import ABSENT, AMBIENT, SPIDER, Place, describe, key_of
 from scrapy_offparse._state.reach import Reach
 from scrapy_offparse._state.refusal import NeedsReactor
-from scrapy_offparse._state.watch import ATOMS, Watch
+from scrapy_offparse._stats import logger
 
 _LARGEST = 32 << 20
-_MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
-_keys = itertools.count()
-
-
-class Lender(wire.Side):
-    """The crawling process's side of the wire."""
-
-    def __init__(self, spider: Spider, stats: Sequence[object]) -> None:
-        self.spider = spider
-        crawler = spider.crawler
-        self._fixtures = {
-            "spider": spider,
-            "crawler": crawler,
-            "settings": crawler.settings,
-            "stats": crawler.stats,
-        }
-        self._fixture_names = {id(value): name for name, value in self._fixtures.items()}
-        self._fixture_names.update({id(value): "stats" for value in stats})
-        self._ambient = Ambient()
-        self._classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-        self._tokens: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
-
-    def fixture(self, name: str) -> Any:
-        return self._fixtures[name]
-
-    def fixture_name(self, value: object) -> str | None:
-        return self._fixture_names.get(id(value))
-
-    def method(self, name: str) -> Any:
-        return getattr(self.spider, name)
-
-    def method_name(self, method: MethodType) -> str | None:
-        if method.__self__ is not self.spider:
-            return None
-        cls, name = type(self.spider), getattr(method, "__name__", "")
-        if getattr(cls, name, None) is method.__func__:
-            return name
-        names = (n for n in dir(cls) if inspect.getattr_static(cls, n, None) is method.__func__)
-        return next(names, None)
-
-    def sends_by_name(self, function: FunctionType) -> bool:
-        return origins.is_library_code(function)
-
-    def defined(self, token: int) -> type:
-        return self._classes[token]
-
-    def reduce_class(self, cls: type, pickler: wire.Pickler) -> wire.Reduced:
-        pickler.found.append(cls)
-        if origins.is_found_by_name(cls) and origins.is_importable(cls.__module__):
-            return NotImplemented
-        if cls not in self._tokens:
-            self._tokens[cls] = next(_keys)
-            self._classes[self._tokens[cls]] = cls
-        return wire.defined, (self._tokens[cls],)
-
-    def definition(self, token: int) -> tuple[bytes, bytes | None]:
-        """An empty class and what fills it, apart because the filling may refer to the class."""
-        cls = self._classes[token]
-        make, arguments, state, _, _, fill = _reduce_by_value(cls)
-        if vars(cls).get("__slots__") and isinstance(arguments[3], dict):
-            arguments[3]["__slots__"] = vars(cls)["__slots__"]  # which decide how instances pickle
-        skeleton = self.pack((make, arguments, cls.__qualname__)).data
-        # A spider's attributes are lent one by one, since some may be unable to travel.
-        if cls in type(self.spider).__mro__:
-            return skeleton, None
-        # cloudpickle keeps an enum's values, but not what its __init__ has stored.
-        members = cls.__members__ if issubclass(cls, enum.Enum) else {}
-        stored = {
-            name: {key: value for key, value in vars(member).items() if not key.endswith("_")}
-            for name, member in members.items()
-        }
-        return skeleton, self.pack((fill, state, stored)).data
-
-    def code_in(self, value: object) -> list[Any]:
-        """The user's functions, classes and modules that a value leads to, if it can travel."""
-        try:
-            return self.pack(value).found
-        except Exception:
-            return []
-
-    def reader(self, owner: Any) -> Callable[[str, Any], Any]:
-        if owner == SETTINGS:
-            return lambda name, _: self.spider.crawler.settings[name]
-        if owner == AMBIENT:
-            return self._ambient.get
-        return vars(self.spider if owner == SPIDER else owner).get
+_CHANGES_TO_BE_RESTLESS = 3
 
 
 class Loan:
-    def __init__(self, lender: Lender) -> None:
-        self.key = str(next(_keys)).encode()
+    """Most places go in one lot, which a worker keeps. Restless ones go with each job."""
+
+    def __init__(self, lender: Lender, name: str, *, vouched: bool, quick: bool) -> None:
+        self.key = b"loan %d" % lender.new_token()
         self.reach = Reach(lender.spider)
-        self.recalled = False
-        """Whether the callback has turned out to need the reactor."""
+        self.terms = Terms(lender, self.reach, vouched=vouched, quick=quick)
+        self._name = name
         self._lender = lender
-        self._places: list[Place] = []
-        self._readers: list[Callable[[str, Any], Any]] = []
-        self._names: list[str] = []
-        self._values: list[Any] = []
-        self._extent: object = None
-        self._watch = Watch((), id)
-        self._parcel: wire.Parcel | None = None
+        self._kept: tuple[Lot, Shared, Known, object] | None = None
+        self._changes: Counter[object] = Counter()
+        self._restless: list[Place] = []
+        self._said = ""
 
-    @property
-    def is_packed(self) -> bool:
-        return self._parcel is not None
+    def outdate(self) -> None:
+        self._kept = None
 
-    def current(self) -> tuple[wire.Parcel, int, dict[int, Any]]:
-        """The parcel, the number of places in it, and the scalars that have changed since."""
-        if self._parcel and self._extent == self._measure() and not self._watch.changed():
-            absent = Lack.ABSENT
-            now = [get(name, absent) for get, name in zip(self._readers, self._names, strict=True)]
-            changed = itertools.compress(itertools.count(), map(is_not, now, self._values))
-            updates = {index: now[index] for index in changed}
-            if all(type(value) in ATOMS for value in updates.values()):
-                return self._parcel, len(self._places), updates
-        self._parcel = None
-        parcel, self._places, self._values = self.pack_from(0, ())
-        self._readers = [self._lender.reader(owner) for owner, _ in self._places]
-        self._names = [name for _, name in self._places]
-        self._watch = Watch(self._values, self._lender.dump)
-        self._extent, self._parcel = self._measure(), parcel
-        return parcel, len(self._places), {}
+    def current(self) -> tuple[list[Lot], list[Shared], Known]:
+        """The lots for a job, what its worker must have, and the objects that both then know."""
+        if self._kept:
+            changed = [key_of(place) for place in self._kept[0].changes()]
+            self._changes.update(changed)
+            if changed or self._kept[0].grown() or self._kept[3] != self._extent():
+                self._kept = None
+        while True:
+            lot, shared, known, extent = self._kept = self._kept or self._renew()
+            lots, known = [lot], known.copy()
+            if self._restless and (restless := self._pack(self._restless, known, [])):
+                lots.append(restless)
+                known.add(1, restless.parcel.objects)
+            mirrors = self.mirrors_of(lots)
+            if extent == self._extent() and len(lots) > bool(self._restless) and all(mirrors):
+                return lots, [shared, *filter(None, mirrors)], known
+            self._kept = None
 
-    def _measure(self) -> object:
-        """Changes when more is to be lent, as when a module or class gains an attribute."""
-        reach = self.reach
-        sizes = [len(vars(owner)) for owner in reach.owners]
-        return len(reach.places), len(reach.opened), sizes, self._watch.filled()
+    @staticmethod
+    def mirrors_of(lots: Sequence[Lot]) -> list[Shared | None]:
+        tables = (table for lot in lots for table in lot.tables.values())
+        return [mirror.current() for _, mirror, is_mirrored in tables if is_mirrored]
 
-    def include(self, found: Sequence[object]) -> bool:
-        """Follow the code that a pickle mentions. Returns whether more has to be lent for it."""
-        before = self._measure()
+    def _extent(self) -> object:
+        """Changes when more is to be lent, or in another form."""
+        reach, terms = self.reach, self.terms
+        sizes = reach.extent(), len(terms.unfit), len(terms.whole)
+        return sizes, tuple(vars(self._lender.spider))
+
+    def _renew(self) -> tuple[Lot, Shared, Known, object]:
+        lot = None
+        while not lot:
+            self.reach.settle()
+            places = list(self.reach.places.values())
+            self._restless = list(filter(self._is_restless, places))
+            restless = set(map(key_of, self._restless))
+            places = [place for place in places if key_of(place) not in restless]
+            lot = self._pack(places, None, list(self.reach.owners.values()))
+        known = Known()
+        known.add(0, lot.parcel.objects)
+        self._explain()
+        return lot, Shared(self.key, [lot.parcel.data]), known, self._extent()
+
+    def _is_restless(self, place: Place) -> bool:
+        form = self.terms.form_of(place, self._read(place))
+        return self._changes[key_of(place)] >= _CHANGES_TO_BE_RESTLESS or type(form) is Counted
+
+    def _read(self, place: Place) -> Any:
+        return self._lender.reader(place[0])(place[1], ABSENT)
+
+    def more(self, place: Place, lots: Sequence[Lot], known: Known) -> Lot:
+        """A place that a running job has asked for, and what it leads to."""
+        was_quick, lot = self.terms.is_quick, None
+        sent = {key: form for each in lots for key, form in each.sent.items()}
+        had = {id(owner) for each in lots for owner, _ in each.sizes}
+        self.reach.add_place(place)
+        while not lot:
+            self.reach.settle()
+            places = [each for key, each in self.reach.places.items() if key not in sent]
+            lot = self._pack(
+                places, known, [o for k, o in self.reach.owners.items() if k not in had]
+            )
+        outdated = was_quick != self.terms.is_quick or any(
+            form in (Counted, Tabled)
+            and type(self.terms.form_of(each, self._read(each))) is not form
+            for key, each in self.reach.places.items()
+            if (form := sent.get(key)) and isinstance(each[0], ModuleType)
+        )
+        if outdated:
+            raise NeedsReactor(f"reaches {describe(place)} for the first time", excusable=True)
+        return lot
+
+    def pack_call(self, call: object, known: Known) -> Parcel | None:
+        """None if it leads to code that hasn't been lent yet."""
+        parcel = self._pickle(call, known)
+        return None if self._includes_more(parcel.found) else parcel
+
+    def _pickle(self, value: object, known: Known | None) -> Parcel:
+        terms = self.terms
+        return pickling.pack(self._lender, value, known, vetting=terms, exact=not terms.vouched)
+
+    def _includes_more(self, found: Sequence[object]) -> bool:
+        before = self.reach.extent()
         for value in found:
             self.reach.add_code(value)
-        if self._measure() == before:
-            return False
-        self.reach.settle()
-        return True
+        return self.reach.extent() != before
 
-    def pack_from(
-        self, start: int, earlier: Sequence[wire.Parcel]
-    ) -> tuple[wire.Parcel, list[Place], list[Any]]:
-        """Pack the places from one index on, and whatever their values lead to."""
-        reach = self.reach
-        reach.settle()
-        while True:
-            places = list(reach.places)[start:]
-            values = [self._lender.reader(owner)(name, Lack.ABSENT) for owner, name in places]
-            sent = [_as_sent(place, value) for place, value in zip(places, values, strict=True)]
-            # A module goes by name here: one that merely owns a global is not in the code's hands.
-            named = [
-                (wire.Later(import_module, o.__name__) if inspect.ismodule(o) else o, n)
-                for o, n in places
-            ]
-            lending = Lending(
-                named,
-                sent,
-                frozenset(reach.methods),
-                frozenset(reach.opened),
-                [*reach.submodules],
-                reach.defaults,
+    def _pack(self, places: list[Place], known: Known | None, owners: list[Any]) -> Lot | None:
+        """None if the attempt has shown that more is to be lent, or in another form."""
+        values = list(map(self._read, places))
+        forms = [self.terms.form_of(*pair) for pair in zip(places, values, strict=True)]
+        classes = [_outline(owner) for owner in owners if isinstance(owner, type)]
+        # A module that merely owns a global is not in the code's hands.
+        named = [(_by_name(o) if isinstance(o, ModuleType) else o, name) for o, name in places]
+        lending = Lending(named, forms, classes, sorted(self.reach.submodules) if owners else [])
+        if known is None:
+            spider = self._lender.spider
+            lending = lending._replace(
+                attributes=frozenset(vars(spider)),
+                methods=_methods_of(type(spider)),
+                is_quick=self.terms.is_quick,
             )
-            try:
-                parcel = self._lender.pack(lending, wire.references_to(earlier))
-            except Exception as error:
-                raise NeedsReactor(self._blame(places, sent, error)) from error
+        try:
+            parcel = self._pickle(lending, known)
             if len(parcel.data) > _LARGEST:
-                raise NeedsReactor(self._blame(places, sent, None))
-            if not self.include(parcel.found):
-                return parcel, places, values
+                raise CannotTravel("uses more than a worker can hold")
+        except Exception as error:  # any object's own hooks may run here
+            self._leave_out(places, values, forms, error)
+            return None
+        if self._includes_more(parcel.found):
+            return None
+        lot = Lot(parcel)
+        lot.sizes = [(o, size_of(o)) for o in owners if isinstance(o, type | enum.Enum)]
+        for place, value, form in zip(places, values, forms, strict=True):
+            lot.hold(self._lender, place, value, form)
+        return lot
 
-    def _blame(self, places: list[Place], values: list[Any], error: Exception | None) -> str:
-        sizes = []
-        for place, value in zip(places, values, strict=True):
-            if (data := self._lender.dump(value)) is None:
-                return f"uses {describe(place)}, a {type(value).__name__} that can't be pickled"
-            sizes.append((len(data), describe(place)))
-        if error:
-            return f"uses something that can't be pickled ({error})"
-        return f"uses {max(sizes)[1]}, which is too large to copy"
+    def _leave_out(
+        self, places: list[Place], values: list[Any], forms: list[Any], error: Exception
+    ) -> None:
+        """Mark the places that can't travel, so that only a job that uses one is stopped."""
+        unfit: dict[int, str] = {}
+        sizes: dict[int, list[int]] = {}
+        for index, (place, form) in enumerate(zip(places, forms, strict=True)):
+            if reason := self.flaw_of(describe(place), form, sizes.setdefault(index, [0])):
+                unfit[index] = reason
+        if not unfit and sum(size for (size,) in sizes.values()) > _LARGEST // 2:
+            index = max(sizes, key=sizes.__getitem__)
+            unfit[index] = f"uses {describe(places[index])}, which is too large to copy"
+        if not unfit:
+            logger.debug("Packing for %s failed.", self._name, exc_info=error)
+            text = str(error) if isinstance(error, CannotTravel) else ""
+            raise NeedsReactor(text or f"uses something that can't be pickled ({error})")
+        # A function may be unfit only for what its globals hold, and then a stub will do.
+        culprits = [i for i in unfit if not isinstance(values[i], type)] or list(unfit)
+        for index in culprits:
+            owner, name = key_of(places[index])
+            if owner == AMBIENT or (owner != SPIDER and name.startswith("__")):
+                raise NeedsReactor(unfit[index])
+            self.terms.unfit[owner, name] = (values[index], unfit[index])
+
+    def flaw_of(self, label: str, value: Any, size: list[int] | None = None) -> str | None:
+        """Why a value can't travel, if so."""
+        try:
+            data = self._pickle(value, None).data
+        except CannotTravel as error:
+            return f"uses {label}, which holds {error}" if str(error)[:2] == "a " else str(error)
+        except Exception:  # any object's own hooks may run here
+            return f"uses {label}, a {type(value).__name__} that can't be pickled"
+        if size:
+            size[0] = len(data)
+        return None
+
+    def _explain(self) -> None:
+        if not logger.isEnabledFor(logging.DEBUG):
+            return
+        forms = {Counted: " as a counter", Tabled: " entry by entry"}
+        names = ", ".join(
+            describe(place) + forms.get(type(self.terms.form_of(place, value)), "")
+            for key, place in self.reach.places.items()
+            if key_of(place)[0] != AMBIENT and key not in self.terms.unfit
+            if (value := self._read(place)) is not ABSENT
+        )
+        if names != self._said:
+            self._said = names
+            logger.debug("%s is lent %s.", self._name, names)
 
 
-def _reduce_by_value(cls: type) -> Any:
-    """cloudpickle would trust a module that is still being imported to be importable."""
-    pickler = cloudpickle.Pickler(io.BytesIO())
-    if (reduced := pickler.reducer_override(cls)) is not NotImplemented:
-        return reduced
-    cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
-    try:
-        return pickler.reducer_override(cls)
-    finally:
-        cloudpickle.unregister_pickle_by_value(sys.modules[cls.__module__])
+def _by_name(module: ModuleType) -> Later:
+    return Later(import_module, module.__name__)
 
 
-def _as_sent(place: Place, value: Any) -> Any:
-    owner = place[0]
-    if isinstance(value, _MADE_BY_IMPORT) and not isinstance(owner, str):
-        is_class = isinstance(owner, type)
-        module = owner.__module__ if is_class else owner.__name__
-        if origins.is_importable(module) and (not is_class or origins.is_found_by_name(owner)):
-            return Lack.IMPORTED
-    return value
+def _outline(cls: type) -> tuple[type, dict[str, bool], str]:
+    names = {n: inspect.isdatadescriptor(vars(cls)[n]) for n in members.lent_members(cls)}
+    is_imported = origins.is_found_by_name(cls) and origins.is_importable(cls.__module__)
+    return cls, names, origins.defaults_of(cls) if is_imported else ""
+
+
+def _methods_of(cls: type) -> frozenset[str]:
+    """The names under which the spider has a plain method of the user's."""
+    found: dict[str, bool] = {}
+    for base in reversed(cls.__mro__):
+        is_users = not origins.is_library_code(base)
+        for name, member in vars(base).items():
+            found[name] = is_users and isinstance(member, FunctionType) and name[:2] != "__"
+    return frozenset(name for name, is_method in found.items() if is_method)

@@ -10,17 +10,17 @@ GREETING = b"scrapy-offparse worker\n"
 # From the pool:
 SETUP, JOB, ANSWER = b"setup", b"job", b"answer"
 # From a worker:
-READY, QUESTION, RESULT = b"ready", b"question", b"result"
-# Follows a result: resident memory, CPU seconds, and whether the worker now exits.
-USAGE = struct.Struct("!Qd?")
+READY, STARTED, QUESTION, CHUNK, RESULT = b"ready", b"started", b"question", b"chunk", b"result"
+# Ends a result: resident memory, CPU seconds, whether the worker exits, whether it has a next job.
+USAGE = struct.Struct("!Qd??")
 
-_HEADER = struct.Struct("!B5Q")
+_COUNT = struct.Struct("!I")
 _WORTH_JOINING = 1 << 18
 
 
 def send(pipe: IO[bytes], parts: Sequence[bytes]) -> None:
-    sizes = [*map(len, parts), 0, 0, 0, 0][:5]
-    chunks = [_HEADER.pack(len(parts), *sizes), *parts]
+    sizes = list(map(len, parts))
+    chunks = [struct.pack(f"!I{len(parts)}Q", len(parts), *sizes), *parts]
     # Each write gives up the GIL, and has to wait for it again.
     for chunk in [b"".join(chunks)] if sum(sizes) < _WORTH_JOINING else chunks:
         pipe.write(chunk)
@@ -29,8 +29,8 @@ def send(pipe: IO[bytes], parts: Sequence[bytes]) -> None:
 
 def receive(pipe: IO[bytes]) -> list[bytes]:
     """Raises EOFError if the other side is gone, also in the middle of a message."""
-    count, *sizes = _HEADER.unpack(_read(pipe, _HEADER.size))
-    return [_read(pipe, size) for size in sizes[:count]]
+    (count,) = _COUNT.unpack(_read(pipe, _COUNT.size))
+    return [_read(pipe, size) for size in struct.unpack(f"!{count}Q", _read(pipe, 8 * count))]
 
 
 def _read(pipe: IO[bytes], size: int) -> bytes:

@@ -10,11 +10,13 @@ from typing import Any
 
 from tblib import Traceback
 
-from scrapy_offparse._process.wire.pickling import Later, Side
+from scrapy_offparse._process.wire.pickling import Later, dump, pack, unpack
+from scrapy_offparse._process.wire.rebuild import Side
 
 _Frame = tuple[str, str, int, str]
 _FRAMES_AT_EACH_END = 60
 _LONGEST_CHAIN = 20
+_NO_COPY = object()
 _LINKS = ("__cause__", "__context__")
 
 
@@ -23,7 +25,7 @@ class Shown:
 
     def __init__(self, value: object) -> None:
         self._str = self._repr = object.__repr__(value)
-        with suppress(Exception):
+        with suppress(Exception):  # the value's own methods, which nobody may ever have called
             self._repr, self._str = repr(value), str(value)
 
     def __str__(self) -> str:
@@ -42,11 +44,14 @@ def portable(value: Any, side: Side, depth: int = 0) -> Any:
         return Later(_finish, _bare(value, side, depth), frames, links, value.__suppress_context__)
     if type(value) is list and any(isinstance(member, BaseException) for member in value):
         return [portable(member, side, depth + 1) for member in value]  # an ExceptionGroup's
+    return Shown(value) if _copy_of(value, side) is _NO_COPY else value
+
+
+def _copy_of(value: Any, side: Side) -> Any:
     try:
-        side.unpack(side.pack(value).data)
-    except Exception:
-        return Shown(value)
-    return value
+        return unpack(side, pack(side, value, exact=True).data)[0]
+    except Exception:  # any object's own hooks may run here
+        return _NO_COPY
 
 
 def _bare(error: BaseException, side: Side, depth: int) -> Any:
@@ -57,10 +62,9 @@ def _bare(error: BaseException, side: Side, depth: int) -> Any:
     args = [portable(arg, side, depth + 1) for arg in error.args]
     by_parts = Later(_assemble, type(error), args, attributes)
     for candidate in (by_parts, error):
-        with suppress(Exception):
-            copy = side.unpack(side.pack(candidate).data)[0]
-            if type(copy).__name__ == type(error).__name__ and str(copy) == str(Shown(error)):
-                return candidate
+        copy = _copy_of(candidate, side)
+        if type(copy).__name__ == type(error).__name__ and str(Shown(copy)) == str(Shown(error)):
+            return candidate
     return Later(_imitate, type(error).__name__, _portable_base(error, side), str(Shown(error)))
 
 
@@ -73,8 +77,8 @@ def _fields(cls: type) -> list[str]:
 
 def _portable_base(error: BaseException, side: Side) -> type:
     for base in type(error).__mro__:
-        with suppress(Exception):
-            if side.dump(base) and isinstance(_imitate("Trial", base, ""), BaseException):
+        with suppress(TypeError, ValueError):  # a class that wants particular arguments
+            if dump(side, base) and isinstance(_imitate("Trial", base, ""), BaseException):
                 return base
     return Exception
 

@@ -3,75 +3,89 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._process.wire.rows import Table
-from scrapy_offparse._process.worker.imports import Modules
+from scrapy_offparse._process.wire.rows import Rows
+from scrapy_offparse._state.changes import Writes
+from scrapy_offparse._state.places import Place
+from scrapy_offparse._state.tables import Entry, TableReads
 
-SPIDER, SETTINGS, AMBIENT = "self", "settings", "ambient"
-Place = tuple[Any, str]
-"""An owner and a name in it. The owner is a module, a class, or one of the three above."""
-
-
-class Lack(enum.Enum):
-    ABSENT = enum.auto()
-    """The place holds nothing."""
-    IMPORTED = enum.auto()
-    """The place holds a constant that can't be pickled, and that importing makes again."""
-
-
-class Topic(enum.Enum):
-    """What a worker can ask for in the middle of a job."""
-
-    ATTRIBUTE = enum.auto()
-    METHOD = enum.auto()
-    SETTING = enum.auto()
-    CLASS = enum.auto()
-
-
-def label(owner: Any) -> str:
-    return owner if isinstance(owner, str) else str(getattr(owner, "__qualname__", owner.__name__))
-
-
-def describe(place: Place) -> str:
-    owner, name = place
-    if owner == AMBIENT:
-        return name
-    return f"the setting {name}" if owner == SETTINGS else f"{label(owner)}.{name}"
+# Names for the objects that both sides know during a job. Lots are numbered from 0.
+CALL, ENTRIES, PAGE = "call", "entries", "page"
+WAITS = "waits for the event loop"
+OUTSIDE = "outside the process"
+"""Is in every reason that ``@in_worker`` would waive."""
 
 
 @dataclass
 class Setup:
-    modules: Modules
+    packages: frozenset[str]
+    """Those that count as the user's wherever they are installed."""
+    files: dict[str, tuple[str, int | None]]
+    """Of the user's modules: path and modification time. ``runspider`` leaves no other trace."""
+    unimportable: list[str]
     preload: list[str]
     spider_class: bytes
     setting_priorities: dict[str, int]
-    log_levels: dict[str, int]
-    warning_filters: list[bytes]
-    xpath_functions: dict[str, bytes]
     argv: list[str]
     max_memory: int
+    makes_rows: bool
+    has_loop: bool
+    """Whether the crawl runs in an asyncio loop."""
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """In place of a value that can't travel. Using it stops the job."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    """In place of a constant that can't be pickled, and that importing makes again."""
+
+    signature: str | None
+
+
+@dataclass(frozen=True)
+class Counted:
+    """In place of a number that the code adds to."""
+
+    token: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Tabled:
+    """In place of a table. Its mirror travels apart, if the code reads entries."""
+
+    token: int
+    kind: type
+    factory: Any
+    is_mirrored: bool
 
 
 class Lending(NamedTuple):
     places: list[Place]
     values: list[Any]
-    methods: frozenset[str]
-    """The spider's methods that the code mentions."""
-    opened: frozenset[str]
-    """Those of them that are among the places, with all that they need, and so may be called."""
+    classes: list[tuple[type, dict[str, bool], str]]
+    """The user's classes that are new to the job. For each: its members, with whether they are
+    data descriptors; and defaults that it keeps out of reach, which a worker can only compare."""
     submodules: list[str]
-    defaults: dict[type, str]
-    """Of classes that keep them out of reach, as pydantic's do. A worker can only compare."""
+    attributes: frozenset[str] | None = None
+    """The names in the spider's ``__dict__``. Only a job's first lending has these three."""
+    methods: frozenset[str] = frozenset()
+    is_quick: bool = False
 
 
 class Call(NamedTuple):
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any] | None
-    """None for a callback, which takes its request's ``cb_kwargs``."""
+    """None for a callback, which takes its request's ``cb_kwargs`` and alone may write."""
     response: tuple[type, dict[str, Any]] | None
     """The class and fields of the first argument."""
     encoding: str | None
@@ -81,20 +95,65 @@ class Call(NamedTuple):
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
     fingerprint: bool
     vouched: bool
-    updates: dict[int, Any]
-    """Scalars that have changed since the loan was packed, by the index of their place."""
+
+
+class Topic(enum.Enum):
+    """What a worker can ask for in the middle of a job, by a name and perhaps an owner."""
+
+    ATTRIBUTE = enum.auto()
+    SETTING = enum.auto()
+    GLOBAL = enum.auto()
+    MEMBER = enum.auto()
+    CLASS = enum.auto()
+    MODULE = enum.auto()
+
+
+@dataclass
+class Report:
+    """What a job depended on. It is checked before the rest of the result is unpacked."""
+
+    attributes: set[str] = field(default_factory=set)
+    counters: set[int] = field(default_factory=set)
+    tables: dict[int, TableReads] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    written_keys: dict[int, list[Any]] = field(default_factory=dict)
+    drew: bool = False
+    """Whether it drew from the ``random`` module."""
+    wrote: bool = False
+    acted: bool = False
+    """Whether it had an effect outside the process, as only marked work can."""
+    late: set[str] = field(default_factory=set)
+    """The names of what it changed after its first output."""
+    outputs: int = 0
+    requests: int = 0
+    seconds: float = 0.0
+    lazy: bool = False
+
+
+class Piece(NamedTuple):
+    """Some of a job's output. All of it, unless there is too much to hold."""
+
+    recording: Recording
+    rows: Rows
 
 
 class Done(NamedTuple):
-    recording: Recording
-    requests: Table
-    seconds: float
-    lazy: bool
+    piece: Piece | None
+    writes: Writes
+    cache_hits: list[tuple[Any, tuple[Any, ...]]]
 
 
 class Refused(NamedTuple):
     reason: str
-    lasting: bool = True
-    """False if the cause is this response, and not the callback."""
     excusable: bool = False
     """Whether even work that is marked for the pool may run elsewhere, without an error."""
+    whole: int | None = None
+    """The token of a table or counter that should have been lent as it is."""
+    traceback: str | None = None
+
+    @property
+    def passing(self) -> bool:
+        """Whether the second run itself removes the cause, so that nobody need be told."""
+        return any(
+            words in self.reason for words in ("for the first time", "the first to", "cache of")
+        )

@@ -6,92 +6,89 @@ was lent. The user's functions go by value, so that their closures and defaults 
 
 from __future__ import annotations
 
-import builtins
+import copyreg
 import functools
+import gc
 import io
 import json
 import marshal
 import pickle
-import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Mapping
 from importlib import import_module
-from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, Protocol
 
 import cloudpickle
-from lxml import etree
 from scrapy import Request
 from scrapy.http import Headers, Response
+from scrapy.linkextractors import LinkExtractor
+from twisted.internet.ssl import Certificate
 
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.watch import ATOMS, CACHED_FUNCTION, sole_result
+from scrapy_offparse._compat.requests import LINK_TEXT
+from scrapy_offparse._compat.runtime import CACHED_FUNCTION, ELEMENT
+from scrapy_offparse._links.quick import QuickExtractor
+from scrapy_offparse._process.wire import rebuild
+from scrapy_offparse._process.wire.rebuild import Side
+from scrapy_offparse._state import caches, origins
+from scrapy_offparse._state.kinds import ATOMS, PICKLING_HOOKS
 
 Reduced = Any
-References = Mapping[int, tuple[int, int]]
-"""From the id of an object to the parcel that has it, and its index there."""
-
-_side: ContextVar[Side] = ContextVar("side")
-_BORROWED = {
-    cls: reduce
-    for cls, reduce in cloudpickle.Pickler.dispatch_table.items()
-    # cloudpickle would turn an open file into a copy of its contents.
-    if cls.__module__ in ("builtins", "dataclasses", "typing")
-}
+_FUNCTION_ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"),
+)
 
 
-class Side(ABC):
-    """What pickling needs to know about the process that it runs in."""
+class CannotTravel(pickle.PicklingError):
+    """For a value that pickle would accept. Its text is a whole reason."""
 
-    @abstractmethod
-    def fixture(self, name: str) -> Any:
-        """The spider, crawler, settings or stats collector."""
 
-    @abstractmethod
-    def fixture_name(self, value: object) -> str | None: ...
+class Vetting(Protocol):
+    """Objections to code, each a reason or None."""
 
-    @abstractmethod
-    def method(self, name: str) -> Any: ...
+    def of_function(self, function: FunctionType) -> str | None: ...
+    def of_class(self, cls: type) -> str | None: ...
+    def of_library(self, module: str) -> str | None: ...
 
-    @abstractmethod
-    def method_name(self, method: MethodType) -> str | None:
-        """The spider's attribute that gives this very method."""
 
-    @abstractmethod
-    def defined(self, token: int) -> type:
-        """A class that a worker can't import."""
+class Known:
+    """The objects that both sides have, so that either can point at one in place of copying it."""
 
-    @abstractmethod
-    def reduce_class(self, cls: type, pickler: Pickler) -> Reduced: ...
+    def __init__(self) -> None:
+        self.objects: dict[Hashable, Mapping[int, Any]] = {}
+        self.references: dict[int, tuple[Hashable, int]] = {}
 
-    @abstractmethod
-    def sends_by_name(self, function: FunctionType) -> bool: ...
+    def add(self, name: Hashable, objects: Mapping[int, Any]) -> None:
+        self.objects[name] = objects
+        self.references.update({id(value): (name, index) for index, value in objects.items()})
 
-    def rebuild_cached(self, function: Any, parameters: dict[str, Any], known: Any) -> Any:
-        return functools.lru_cache(**parameters)(function)
+    def copy(self) -> Known:
+        known = Known()
+        known.objects, known.references = dict(self.objects), dict(self.references)
+        return known
 
-    def pack(self, value: object, references: References | None = None) -> Parcel:
-        file = io.BytesIO()
-        pickler = Pickler(file, self) if not references else _Referring(file, self, references)
-        pickler.dump(value)
-        return Parcel(file.getvalue(), pickler, pickler.found)
 
-    def unpack(self, data: bytes, earlier: Sequence[Parcel] = ()) -> tuple[Any, Parcel]:
-        unpickler = _Unpickler(io.BytesIO(data))
-        unpickler.earlier = earlier
-        token = _side.set(self)
-        try:
-            return unpickler.load(), Parcel(data, unpickler, [])
-        finally:
-            _side.reset(token)
+class Parcel:
+    """A pickle and the objects in it, which both sides number alike."""
 
-    def dump(self, value: object) -> bytes | None:
-        """A value's pickle, or None if it has none."""
-        try:
-            return self.pack(value).data
-        except Exception:
-            return None
+    def __init__(self, data: bytes, source: Any, found: list[Any]) -> None:
+        self.data = data
+        self.found = found
+        """The user's functions, classes and modules that it mentions."""
+        self._source = source
+
+    @functools.cached_property
+    def objects(self) -> dict[int, Any]:
+        memo, is_packed = self._source.memo.copy(), isinstance(self._source, _Pickler)
+        self._source = None
+        pairs = memo.values() if is_packed else memo.items()
+        return {index: value for index, value in pairs if type(value) not in ATOMS}
 
 
 class Later:
@@ -104,44 +101,57 @@ class Later:
         return self._call
 
 
-class Parcel:
-    """A pickle and the objects in it. Both sides number those alike, and can point at them."""
+def pack(
+    side: Side,
+    value: object,
+    known: Known | None = None,
+    *,
+    vetting: Vetting | None = None,
+    exact: bool = False,
+    referred: set[int] | None = None,
+) -> Parcel:
+    """With ``exact``, reject an object whose copy may act or lack something.
 
-    def __init__(self, data: bytes, source: Any, found: list[Any]) -> None:
-        self.data = data
-        self.found = found
-        """The user's functions, classes and modules that it mentions."""
-        self._source = source
-        self._references: dict[int, References] = {}
-
-    @functools.cached_property
-    def objects(self) -> dict[int, Any]:
-        memo = self._source.memo.copy()
-        return dict(memo.values()) if isinstance(self._source, Pickler) else dict(memo)
-
-    def holds_any(self, ids: set[int]) -> bool:
-        return bool(ids) and not ids.isdisjoint(map(id, self.objects.values()))
-
-    def references(self, number: int) -> References:
-        if number not in self._references:
-            self._references[number] = {
-                id(value): (number, index)
-                for index, value in self.objects.items()
-                if type(value) not in ATOMS
-            }
-        return self._references[number]
+    ``referred`` gets the ids of the known objects that the value leads to.
+    """
+    file = io.BytesIO()
+    pickler = (
+        _Pickler(file, side, vetting, exact)
+        if known is None
+        else _Referring(file, side, vetting, exact, known, set() if referred is None else referred)
+    )
+    pickler.dump(value)
+    return Parcel(file.getvalue(), pickler, pickler.found)
 
 
-def references_to(parcels: Sequence[Parcel]) -> References:
-    if len(parcels) == 1:
-        return parcels[0].references(0)
-    return {k: v for n, parcel in enumerate(parcels) for k, v in parcel.references(n).items()}
+def unpack(side: Side, data: bytes, known: Known | None = None) -> tuple[Any, Parcel]:
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.known = known
+    token = rebuild.current.set((side, lambda inner: unpack(side, inner, known)[0]))
+    try:
+        return unpickler.load(), Parcel(data, unpickler, [])
+    finally:
+        rebuild.current.reset(token)
 
 
-class Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, side: Side) -> None:
+def dump(side: Side, value: object) -> bytes | None:
+    """A value's pickle, or None if it has none."""
+    try:
+        return pack(side, value).data
+    except Exception:  # any object's own hooks may run here; the caller keeps the work at home
+        return None
+
+
+def by_value(cls: type) -> Reduced:
+    return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, side: Side, vetting: Vetting | None, exact: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._side = side
+        self._vetting = vetting
+        self._exact = exact
         self.found: list[Any] = []
 
     def reducer_override(self, value: Any) -> Reduced:
@@ -149,94 +159,133 @@ class Pickler(pickle.Pickler):
         if cls is Request or id(value) in _WELL_KNOWN:
             return NotImplemented
         if cls is Headers:
-            return _headers, (dict(dict.items(value)), value.encoding)
+            return rebuild.headers, (dict(dict.items(value)), value.encoding)
         if name := self._side.fixture_name(value):
-            return _fixture, (name,)
+            return rebuild.fixture, (name,)
         if cls is MethodType:
-            name = self._side.method_name(value)
-            return (_method, (name,)) if name else (_bind, (value.__func__, value.__self__))
+            if name := self._side.method_name(value):
+                return rebuild.method, (name,)
+            return rebuild.bound, (value.__func__, value.__self__)
         if cls is FunctionType:
             return self._function(value)
         if issubclass(cls, type):
             return self._class(value)
         if issubclass(cls, ModuleType):
-            if origins.is_user_module(value.__name__):
-                self.found.append(value)
-            return import_module, (value.__name__,)
-        if issubclass(cls, Response | etree._Element):
+            return self._module(value)
+        if issubclass(cls, Response | ELEMENT):
             raise TypeError(f"cannot pickle {cls.__name__!r} object")
         if reduce := _REDUCERS.get(cls):
             return reduce(value)
-        return _library_singleton(value) or NotImplemented
+        return self._instance(value, cls)
+
+    def _instance(self, value: Any, cls: type) -> Reduced:
+        if cls is BuiltinFunctionType:
+            self._library(value.__module__)
+        elif self._exact and (flaw := _flaw_of_copies(cls)):
+            raise CannotTravel(f"a {cls.__name__}, which {flaw}")
+        singleton = origins.singleton(value)  # libraries compare their sentinels by identity
+        if singleton:
+            self._library(singleton[0])
+        return (rebuild.attribute, singleton) if singleton else NotImplemented
+
+    def _library(self, module: str | None) -> None:
+        if self._vetting and module and (reason := self._vetting.of_library(module)):
+            raise CannotTravel(reason)
+
+    def _module(self, module: ModuleType) -> Reduced:
+        self._library(module.__name__)
+        if origins.is_user_module(module.__name__):
+            self.found.append(module)
+        return import_module, (module.__name__,)
 
     def _function(self, function: FunctionType) -> Reduced:
+        is_users = origins.is_user_function(function)
+        if not is_users:
+            self._library(function.__module__)
         if self._side.sends_by_name(function):
             return NotImplemented
-        if origins.is_user_function(function):
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+        attributes.update(vars(function))
+        if is_users and self._vetting and (reason := self._vetting.of_function(function)):
+            attributes.update(__defaults__=None, __kwdefaults__=None)
+            return rebuild.stub, (reason,), (attributes, {}), None, None, rebuild.fill_function
+        if is_users:
             self.found.append(function)
         home = origins.home_of(function)
-        code = marshal.dumps(function.__code__)
-        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-        state = ({**attributes, **vars(function)}, {} if home else origins.own_globals(function))
-        skeleton = (code, home and home.__name__, function.__closure__)
-        return _function, skeleton, state, None, None, _fill_function
+        state = (attributes, {} if home else origins.own_globals(function))
+        skeleton = (marshal.dumps(function.__code__), home and home.__name__, function.__closure__)
+        return rebuild.function, skeleton, state, None, None, rebuild.fill_function
 
     def _class(self, cls: type) -> Reduced:
+        if cls is QuickExtractor:
+            return rebuild.attribute, (rebuild.__name__, "QuickExtractor")
         if cls.__module__ == "builtins":  # some have no name there, such as that of functions
-            return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+            return by_value(cls)
         if origins.is_library_code(cls):
+            self._library(cls.__module__)
             return NotImplemented
-        return self._side.reduce_class(cls, self)
+        for base in cls.__mro__ if self._vetting else ():
+            self._library(base.__module__)
+        if self._vetting and (reason := self._vetting.of_class(cls)):
+            raise CannotTravel(reason)
+        self.found.append(cls)
+        return self._side.reduce_class(cls)
 
 
-class _Referring(Pickler):
-    def __init__(self, file: io.BytesIO, side: Side, references: References) -> None:
-        self._references = references
-        super().__init__(file, side)
+class _Referring(_Pickler):
+    def __init__(
+        self,
+        file: io.BytesIO,
+        side: Side,
+        vetting: Vetting | None,
+        exact: bool,
+        known: Known,
+        referred: set[int],
+    ) -> None:
+        self._references, self._referred = known.references, referred
+        super().__init__(file, side, vetting, exact)
 
     def persistent_id(self, value: object) -> object:
-        return self._references.get(id(value))
+        if type(value) is str or (key := id(value)) not in self._references:
+            return None
+        self._referred.add(key)
+        return self._references[key]
 
 
 class _Unpickler(pickle.Unpickler):
-    earlier: Sequence[Parcel]
+    known: Known | None
 
-    def persistent_load(self, reference: tuple[int, int]) -> Any:
-        return self.earlier[reference[0]].objects[reference[1]]
-
-
-def _library_singleton(value: object) -> Reduced:
-    """Libraries compare their sentinels by identity, so a copy would not do."""
-    cls = type(value)
-    found = _singletons(None if cls is object else cls.__module__, len(sys.modules)).get(id(value))
-    return found and (_attribute, found[:2])
+    def persistent_load(self, reference: tuple[Hashable, int]) -> Any:
+        assert self.known
+        return self.known.objects[reference[0]][reference[1]]
 
 
-@functools.lru_cache(maxsize=256)
-def _singletons(module: str | None, _modules_loaded: int) -> dict[int, tuple[str, str, object]]:
-    """The instances of its own classes that a library module keeps; for None, all plain objects."""
-    found = {}
-    for name in [module] if module else list(sys.modules):
-        namespace = getattr(sys.modules.get(name), "__dict__", {})
-        if name == "builtins" or origins.is_user_module(name):
-            continue
-        for attribute, value in list(namespace.items()):
-            if type(value).__module__ == module if module else type(value) is object:
-                found[id(value)] = (name, attribute, value)
-    return found
+@functools.lru_cache(maxsize=1024)
+def _flaw_of_copies(cls: type) -> str | None:
+    if hasattr(cls, "__del__") and cls.__module__ != "_io":
+        return "has a __del__ that a copy would run too"
+    hooks = (getattr(cls, name, None) for name in (*PICKLING_HOOKS, "__setstate__"))
+    if any(isinstance(hook, FunctionType) and _is_written_by_user(hook) for hook in hooks):
+        return "pickles itself in its own way"
+    return None
+
+
+def _is_written_by_user(function: FunctionType) -> bool:
+    return origins.is_user_function(function) and function.__code__.co_filename[0] != "<"
 
 
 def _reduce_cell(cell: CellType) -> Reduced:
     try:
-        return _cell, (), (cell.cell_contents,), None, None, _fill_cell
+        return rebuild.cell, (), (cell.cell_contents,), None, None, rebuild.fill_cell
     except ValueError:  # not bound yet
-        return _cell, ()
+        return rebuild.cell, ()
 
 
 def _reduce_cached(function: Any) -> Reduced:
     if origins.is_library_code(function):
         return NotImplemented
-    return _cached, (function.__wrapped__, function.cache_parameters(), sole_result(function))
+    contents = (function.__wrapped__, caches.results_to_lend(function))
+    return rebuild.cached, (function.cache_parameters(),), contents
 
 
 def _reduce_decoder(decoder: json.JSONDecoder) -> Reduced:
@@ -245,73 +294,22 @@ def _reduce_decoder(decoder: json.JSONDecoder) -> Reduced:
     return functools.partial(json.JSONDecoder, **options), ()
 
 
-# What follows runs while unpickling.
-
-_FUNCTION_ATTRIBUTES = (
-    *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"),
-)
-
-
-def _fixture(name: str) -> Any:
-    return _side.get().fixture(name)
-
-
-def _method(name: str) -> Any:
-    return _side.get().method(name)
-
-
-def defined(token: int) -> type:
-    return _side.get().defined(token)
-
-
-def _cached(function: Any, parameters: dict[str, Any], known: tuple[Any, ...]) -> Any:
-    return _side.get().rebuild_cached(function, parameters, known)
-
-
-def _bind(function: Any, instance: object) -> MethodType:
-    return MethodType(function, instance)
-
-
-def _attribute(module: str, name: str) -> Any:
-    return getattr(import_module(module), name)
-
-
-def _headers(values: dict[bytes, list[bytes]], encoding: str) -> Headers:
-    headers = Headers(encoding=encoding)
-    dict.update(headers, values)  # normalised already
-    return headers
-
-
-_code = functools.lru_cache(maxsize=1024)(marshal.loads)
-
-
-def _function(code: bytes, home: str | None, closure: Any) -> FunctionType:
-    namespace = vars(import_module(home)) if home else {}
-    namespace.setdefault("__builtins__", builtins)  # C code that imports looks for it here
-    return FunctionType(_code(code), namespace, closure=closure)
-
-
-def _fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-    for name, value in state[0].items():
-        setattr(function, name, value)
-    function.__globals__.update(state[1])
-
-
-def _cell() -> CellType:
-    return CellType()
-
-
-def _fill_cell(cell: CellType, state: tuple[Any]) -> None:
-    (cell.cell_contents,) = state
-
-
 _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
-    **_BORROWED,
+    # Not the rest: cloudpickle would turn an open file into a copy of its contents.
+    **{
+        cls: reduce
+        for cls, reduce in cloudpickle.Pickler.dispatch_table.items()
+        if cls.__module__ in ("builtins", "dataclasses", "typing")
+    },
     CellType: _reduce_cell,
     CACHED_FUNCTION: _reduce_cached,
-    json.JSONDecoder: _reduce_decoder,
+    Certificate: lambda certificate: (rebuild.certificate, (certificate.dump(),)),
+    LINK_TEXT: lambda text: (type(text), (str(text),)),
+    MappingProxyType: lambda view: (MappingProxyType, tuple(gc.get_referents(view))),
+    QuickExtractor: lambda each: (copyreg.__newobj__, (LinkExtractor,), vars(each)),  # type: ignore[attr-defined]
     functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
-    # The text that lxml's own xpath() gives also points at its element.
-    etree._ElementUnicodeResult: lambda text: (type(text), (str(text),)),
+    json.JSONDecoder: _reduce_decoder,
 }
-_WELL_KNOWN = frozenset(map(id, (Request, _fixture, _method, _bind, _headers, defined)))
+_WELL_KNOWN = frozenset(
+    map(id, (Request, *(v for v in vars(rebuild).values() if isinstance(v, FunctionType))))
+)

@@ -1,116 +1,117 @@
 """Brings requests back cheaply: fingerprinted, and the plain ones as rows of a table.
 
-A page may yield thousands, most of which the duplicate filter drops. Unpickled all at once, they
-live long enough to burden the reactor's collector. Built from rows as they are needed, they don't.
+A page may yield thousands, most of which the duplicate filter drops. A row can be dropped before
+it is ever made into a request.
 """
 
 from __future__ import annotations
 
 import marshal
-from contextlib import suppress
-from operator import attrgetter
+from collections.abc import Container
 from typing import Any, NamedTuple
+from urllib.parse import urlparse
 
-from lxml import etree
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
-from scrapy_offparse._compat import http as _scrapy
-from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._process.wire.pickling import References
-from scrapy_offparse._state.watch import ATOMS
+from scrapy_offparse._compat import requests
+from scrapy_offparse._output.recording import Recording, Row
+from scrapy_offparse._state.kinds import ATOMS
 
-_SHARED = ("callback", "errback", "method", "body", "encoding", "priority", "dont_filter")
-_shared_of = attrgetter(*_SHARED)
-_LinkText = etree._ElementUnicodeResult
-_WORTH_A_TABLE = 8
 _FINGERPRINTS_KEPT = 20_000
 _LONGEST_URL_KEPT = 512
+_UNKNOWN = (None, None)
 
 
-class Table(NamedTuple):
-    kinds: list[tuple[Any, ...]]
-    """What many requests have in common."""
-    rows: bytes
-    """By index among the outputs: kind, URL, meta, and the keys whose text is lxml's."""
+class Rows(NamedTuple):
+    models: list[Request]
+    data: bytes
     fingerprints: dict[int, bytes]
-    """Of the requests that are not rows."""
+    """Of the requests that are not rows, by index among the outputs."""
 
-    def restore(self, recording: Recording) -> None:
-        for index, digest in self.fingerprints.items():
-            _scrapy.cache_fingerprint(recording.outputs[index], digest)
-        makers: dict[int, Any] = {}
+    def restore(self, recording: Recording, *, fingerprints: bool) -> None:
+        for index, digest in self.fingerprints.items() if fingerprints else ():
+            requests.cache_fingerprint(recording.outputs[index], digest)
+        makers = [requests.maker(model) for model in self.models]
 
-        def build(row: Any) -> Request:
-            kind, url, meta, link_texts, digest = row
-            if kind not in makers:
-                model = Request("data:,", **dict(zip(_SHARED, self.kinds[kind], strict=True)))
-                makers[kind] = _scrapy.request_maker(model)
+        def build(row: Row) -> Request:
+            model, url, meta, link_texts, digest, _ = row
             for key in link_texts:
-                meta[key] = _LinkText(meta[key])
-            request: Request = makers[kind](url, meta)
-            if digest:
-                _scrapy.cache_fingerprint(request, digest)
+                meta[key] = requests.LINK_TEXT(meta[key])
+            request = makers[model](url, meta)
+            if digest and fingerprints:
+                requests.cache_fingerprint(request, digest)
             return request
 
-        recording.rows, recording.build = marshal.loads(self.rows), build
+        recording.rows, recording.models = marshal.loads(self.data), self.models
+        recording.build = build
 
 
 class Tabulator:
     def __init__(self) -> None:
-        self._fingerprints: dict[tuple[str, str], bytes] = {}
+        self._known: dict[tuple[str, str], tuple[bytes | None, str | None]] = {}
 
     def tabulate(
-        self, outputs: list[Any], lent: References | None, fingerprints: bool
-    ) -> tuple[list[Any], Table, set[int]]:
-        """The outputs with None for each row, the table, and the ids of the requests in it.
+        self, outputs: list[Any], lent: Container[int] | None, fingerprints: bool
+    ) -> tuple[list[Any], Rows, set[int]]:
+        """The outputs with None for each row, the rows, and the ids of what went into them.
 
         ``lent`` is None if every request has to travel as an object.
         """
-        rest, rows, digests, moved = list(outputs), {}, {}, set()
-        kinds: dict[tuple[Any, ...], tuple[int, tuple[Any, ...]]] = {}
+        rest, digests = list(outputs), {}
+        moved: set[int] = set()
+        rows: dict[int, Row] = {}
+        models: list[Request] = []
+        shapes: dict[tuple[Any, ...], int] = {}
         for index, output in enumerate(outputs):
             if not isinstance(output, Request):
                 continue
-            digest = self._fingerprint(output) if fingerprints else None
+            digest, host = self._identify(output) if fingerprints else _UNKNOWN
             is_own = lent is not None and id(output) not in lent and id(output) not in moved
-            if is_own and len(outputs) >= _WORTH_A_TABLE and (meta := _plain_meta(output)):
-                shared = _shared_of(output)
-                key = (id(shared[0]), id(shared[1]), *shared[2:])
-                kind = kinds.setdefault(key, (len(kinds), shared))[0]
-                rest[index], rows[index] = None, (kind, output.url, *meta, digest)
-                moved.add(id(output))
+            if is_own and (shape := requests.shape(output)) and (meta := _plain(output.meta)):
+                key = (shape, *meta[0])
+                if key not in shapes:
+                    shapes[key] = len(models)
+                    models.append(requests.maker(output)("data:,", dict.fromkeys(meta[0])))
+                rest[index], rows[index] = None, (shapes[key], output.url, *meta, digest, host)
+                moved.update((id(output), id(output.meta)))
             elif digest:
                 digests[index] = digest
-        table = Table([shared for _, shared in kinds.values()], marshal.dumps(rows), digests)
-        return rest, table, moved
+        return rest, Rows(models, marshal.dumps(rows), digests), moved
 
-    def _fingerprint(self, request: Request) -> bytes | None:
-        if request.dont_filter or "verbatim_url" in request.meta:
-            return None
-        with suppress(Exception):  # the scheduler meets the same error
-            if request.body or len(request.url) > _LONGEST_URL_KEPT:
-                return fingerprint(request)
-            # Most links on a site were seen before, and a fingerprint ignores the fragment.
-            key = (request.method, request.url.partition("#")[0])
-            if key not in self._fingerprints:
-                if len(self._fingerprints) >= _FINGERPRINTS_KEPT:
-                    self._fingerprints.clear()
-                self._fingerprints[key] = fingerprint(request)
-            return self._fingerprints[key]
-        return None
+    def _identify(self, request: Request) -> tuple[bytes | None, str | None]:
+        """Its fingerprint and host, unless there is something odd about it."""
+        if request.dont_filter or type(request.method) is not str or "verbatim_url" in request.meta:
+            return _UNKNOWN
+        if request.body or len(request.url) > _LONGEST_URL_KEPT:
+            return _identify(request)
+        # Most links on a site were seen before, and a fingerprint ignores the fragment.
+        key = (request.method, request.url.partition("#")[0])
+        if key not in self._known:
+            if len(self._known) >= _FINGERPRINTS_KEPT:
+                self._known.clear()
+            self._known[key] = _identify(request)
+        return self._known[key]
 
 
-def _plain_meta(request: Request) -> tuple[dict[str, Any], tuple[str, ...]] | None:
+def _identify(request: Request) -> tuple[bytes | None, str | None]:
+    try:
+        parts = urlparse(request.url)
+        # A copy, since the callback may have fingerprinted the request and then changed it.
+        fresh = requests.maker(request)(request.url, None)
+        return fingerprint(fresh), parts.hostname if parts.port != 0 else None
+    except (AttributeError, TypeError, ValueError):  # Scrapy meets the same error
+        return _UNKNOWN
+
+
+def _plain(meta: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]] | None:
     """A request's meta and its keys for link texts, if a row can hold all there is to it."""
-    if not _scrapy.is_bare_request(request):
-        return None
-    meta, link_texts = {}, []
-    for key, value in request.meta.items():
-        if type(value) is _LinkText:
+    plain, link_texts = {}, []
+    for key, value in meta.items():
+        if type(value) is requests.LINK_TEXT:
             link_texts.append(key)
             value = str(value)
         if type(key) is not str or type(value) not in ATOMS:
             return None
-        meta[key] = value
-    return meta, tuple(link_texts)
+        plain[key] = value
+    return plain, tuple(link_texts)

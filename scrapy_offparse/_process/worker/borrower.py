@@ -1,54 +1,69 @@
-"""A worker's side of a loan: puts the values in place, asks for more, and finds any change."""
+"""A worker's side of a loan: puts the values in place, and asks for more."""
 
 from __future__ import annotations
 
-import functools
-import io
-import pickle
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from types import FunctionType, MethodType
-from typing import Any
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn
 
-import cloudpickle
+from scrapy.linkextractors import LinkExtractor
 
+from scrapy_offparse._compat import runtime
+from scrapy_offparse._links.quick import QuickExtractor
 from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._process.wire import pickling as wire
+from scrapy_offparse._process.wire import pickling, plain, rebuild
 from scrapy_offparse._process.wire.messages import (
-    AMBIENT,
-    SETTINGS,
-    SPIDER,
-    Lack,
+    Counted,
+    Imported,
     Lending,
     Refused,
     Setup,
+    Tabled,
     Topic,
-    describe,
-    label,
+    Unfit,
 )
-from scrapy_offparse._process.worker import standin
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.ambient import Ambient
+from scrapy_offparse._process.worker import imports, standin
+from scrapy_offparse._process.worker.cached import CachedCopy
+from scrapy_offparse._process.worker.guards import Guard, GuardedModule, Unlent, UnlentDescriptor
+from scrapy_offparse._process.worker.store import Store
+from scrapy_offparse._process.worker.transaction import Transaction
+from scrapy_offparse._state import members, origins
+from scrapy_offparse._state.kinds import ATOMS
+from scrapy_offparse._state.places import (
+    ABSENT,
+    AMBIENT,
+    SETTINGS,
+    SPIDER,
+    Place,
+    describe,
+    key_of,
+    namespace_of,
+)
 from scrapy_offparse._state.refusal import refuse
-from scrapy_offparse._state.watch import ATOMS, Bindings, Watch, is_constant, is_singleton
+from scrapy_offparse._state.watch import Watch
+
+_FORMS = (Counted, Tabled, Unfit, Imported)
 
 
 @dataclass
 class Unpacked:
     lending: Lending
-    parcel: wire.Parcel
-    watches: dict[str, Watch]
-    names: dict[Topic, frozenset[str]]
-    owners: list[Any]
-    verified: bool = False
+    objects: dict[int, Any]
+    watches: list[tuple[str, frozenset[str], Watch]]
+    stand_ins: list[tuple[type, str, Any]]
+    """For the members that aren't lent."""
 
 
-class Borrower(wire.Side):
-    def __init__(self, setup: Setup, ask: Callable[[bytes], bytes]) -> None:
+class Borrower(rebuild.Side):
+    def __init__(self, setup: Setup, store: Store, ask: Callable[[bytes], list[bytes]]) -> None:
         self._spider_class = setup.spider_class
+        self._store = store
         self._ask = ask
-        self._ambient = Ambient()
         self._settings = standin.LentSettings(setup.setting_priorities, self)
         self._fixtures: dict[str, Any] = {
             "crawler": standin.Crawler(self),
@@ -56,180 +71,234 @@ class Borrower(wire.Side):
             "stats": standin.Stats(self),
         }
         self._fixture_names = {id(value): name for name, value in self._fixtures.items()}
-        self._gates: dict[str, MethodType] = {}
         self._classes: dict[int, type] = {}
         self._tokens: dict[type, int] = {}
+        self._immortal: list[object] = []
+        # Marked work may have threads of its own, and they may outlive it.
+        self._lock = threading.RLock()
+        self._is_running = False
+        self.transaction = Transaction(self.watch, store.mirrors)
         self.begin()
+        GuardedModule.need, GuardedModule.is_watching = self._need_global, self.is_watching
 
     def begin(self) -> None:
-        """Forget the last job."""
-        self.parcels: list[wire.Parcel] = []
+        """Take the last job's values out."""
+        self.transaction.namespaces.restore()
+        self.transaction = Transaction(self.watch, self._store.mirrors)
         self.recording = Recording()
-        self.vouched = False
-        self._loans: list[Unpacked] = []
-        self._names: dict[Topic, frozenset[str]] = dict.fromkeys(Topic, frozenset())
-        self._methods: frozenset[str] = frozenset()
-        self._bindings = Bindings(())
-        self._surroundings: dict[str, Any] = {}
+        self.ambient: dict[str, Any] = {}
+        self.vouched = self.is_quick = False
+        self.methods: frozenset[str] = frozenset()
+        self._attributes: frozenset[str] = frozenset()
+        self._lent: set[object] = set()
+        self._lots = 0
+        self._settings.lent.clear()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._is_running = True
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._is_running = False
+
+    def is_watching(self) -> bool:
+        return self._is_running and not imports.is_importing()
+
+    def watch(self, roots: Sequence[object], skip: Sequence[int] = ()) -> Watch:
+        return Watch(roots, partial(pickling.dump, self), [*self._fixture_names, *skip])
 
     # The wire
 
     def fixture(self, name: str) -> Any:
         if name not in self._fixtures:
-            spider = standin.make_spider(self.unpack(self._spider_class)[0], self)
+            spider = standin.make_spider(pickling.unpack(self, self._spider_class)[0], self)
             self._fixtures[name], self._fixture_names[id(spider)] = spider, name
         return self._fixtures[name]
 
     def fixture_name(self, value: object) -> str | None:
         return self._fixture_names.get(id(value))
 
-    def method(self, name: str) -> MethodType:
-        if name not in self._gates:
-            spider = self.fixture("spider")
-            self._gates[name] = MethodType(standin.Gate(name, spider.__class__, self), spider)
-        return self._gates[name]
+    def method(self, name: str) -> Any:
+        return standin.method_of(self.fixture("spider"), name)
 
     def method_name(self, method: MethodType) -> str | None:
-        return method.__name__ if type(method.__func__) is standin.Gate else None
+        return standin.name_of(self._fixtures.get("spider"), method)
 
     def sends_by_name(self, function: FunctionType) -> bool:
-        return origins.is_found_by_name(function)
+        return origins.is_library_code(function)
 
     def defined(self, token: int) -> type:
         if token not in self._classes:
-            skeleton, filling = self._request(Topic.CLASS, token)
-            make, arguments, qualname = self.unpack(skeleton)[0]
+            skeleton, filling = self.request(Topic.CLASS, None, token)
+            make, arguments, qualname = pickling.unpack(self, skeleton)[0]
             cls = self._classes[token] = make(*arguments)
             cls.__qualname__, self._tokens[cls] = qualname, token
             try:
                 if filling:
-                    fill, state, members = self.unpack(filling)[0]
+                    fill, state = pickling.unpack(self, filling)[0]
                     fill(cls, state)
-                    for name, attributes in members.items():
-                        vars(cls[name]).update(attributes)
             except BaseException:
                 del self._classes[token]
                 raise
         return self._classes[token]
 
-    def reduce_class(self, cls: type, pickler: wire.Pickler) -> wire.Reduced:
+    def reduce_class(self, cls: type) -> pickling.Reduced:
         if "spider" in self._fixtures and cls is type(self._fixtures["spider"]):
             return type, (self._fixtures["spider"],)
         if cls in self._tokens:
-            return wire.defined, (self._tokens[cls],)
-        return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+            return rebuild.defined, (self._tokens[cls],)
+        return pickling.by_value(cls)
 
-    def rebuild_cached(self, function: Any, parameters: dict[str, Any], known: Any) -> Any:
-        """Each worker has a cache of its own, which is sound only for a pure function."""
+    def cached(self, parameters: dict[str, Any]) -> CachedCopy:
+        return CachedCopy(parameters, self)
 
-        @functools.wraps(function)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            if known or self.vouched:
-                return known[0] if known else function(*args, **kwargs)
-            if is_singleton(cached):
-                refuse(f"is the first to call {function.__name__}, whose result is cached")
-            result = function(*args, **kwargs)
-            if not is_constant(result):
-                refuse(f"calls {function.__name__}, which caches a mutable object")
-            return result
-
-        cached = super().rebuild_cached(checked, parameters, known)
-        cached.__wrapped__ = function
-        if known:
-            cached()
-        return cached
-
-    # The stand-ins
-
-    def need(self, topic: Topic, name: str) -> None:
-        if name not in self._names[topic]:
-            changed = self._bindings.changed()
-            if changed:
-                refuse(f"changes {changed}")
-            self.install(self.open(self._request(topic, name)), {})
-
-    def is_method(self, name: str) -> bool:
-        return name in self._methods
-
-    def record(self, function: Callable[..., object], *args: Any) -> None:
-        self.recording.add_effect(function, *args)
-
-    def _request(self, topic: Topic, name: object) -> Any:
-        answer = pickle.loads(self._ask(pickle.dumps((topic, name))))
+    def request(self, topic: Topic, owner: object, name: object) -> Any:
+        data, *updates = self._ask(plain.dumps((topic, owner, name)))
+        self._store.add(updates)
+        answer = plain.loads(data)
         if isinstance(answer, Refused):
-            refuse(answer.reason)
+            refuse(answer.reason, excusable=answer.excusable)
         return answer
 
-    # Loans
+    # What the stand-ins and guards call
+
+    def need_attribute(self, name: str, *, reads: bool = True) -> None:
+        transaction = self.transaction
+        if not reads:
+            transaction.assigned.add(name)
+        elif name not in transaction.assigned:
+            transaction.report.attributes.add(name)
+            if name in self._attributes:
+                self._need((SPIDER, name), Topic.ATTRIBUTE, None)
+
+    def need_setting(self, name: str) -> None:
+        self._need((SETTINGS, name), Topic.SETTING, None)
+
+    def _need_global(self, module: ModuleType, name: str) -> Guard | None:
+        self._need((module, name), Topic.GLOBAL, module.__name__)
+        guard = self.transaction.guards.get((id(module), name))
+        holds = guard and namespace_of(module).get(name) is guard.content
+        return guard if holds or (guard and guard.content is None) else None
+
+    def _need_member(self, cls: type, name: str) -> Any:
+        if not self.is_watching():
+            return self.transaction.namespaces.imported(cls, name)
+        self._need((cls, name), Topic.MEMBER, self.transaction.known.references[id(cls)])
+        return vars(cls).get(name, ABSENT)
+
+    def _need(self, place: Place, topic: Topic, owner: object) -> None:
+        if key_of(place) in self._lent:
+            return
+        with self._lock:
+            if key_of(place) in self._lent or not self.is_watching():
+                return
+            self._is_running = False
+            try:
+                if data := self.request(topic, owner, place[1]):
+                    self.install(self.open(data))
+                elif not self.vouched:
+                    refuse(f"is the first to import {owner}")
+            except Exception as error:  # the callback's own handlers must not see this
+                refuse(f"needs {describe(place)}, which a worker can't load ({error!r})")
+            finally:
+                self._is_running = True
+
+    # Lots
+
+    def unpack(self, data: bytes) -> tuple[Any, dict[int, Any]]:
+        value, parcel = pickling.unpack(self, data, self.transaction.known)
+        if type(value) is Lending and value.attributes is not None:
+            self.is_quick = value.is_quick
+        for each in parcel.objects.values():
+            if type(each) is LinkExtractor and self.is_quick:
+                each.__class__ = QuickExtractor
+        self.keep_alive(parcel)
+        return value, parcel.objects
+
+    def keep_alive(self, parcel: pickling.Parcel) -> None:
+        """Only marked work gets objects with a ``__del__``. It must run for the original alone."""
+        for each in parcel.objects.values():
+            if hasattr(type(each), "__del__") and type(each).__module__ != "_io":
+                self._immortal.append(each)
 
     def open(self, data: bytes) -> Unpacked:
-        lending, parcel = self.unpack(data, self.parcels)
+        lending, objects = self.unpack(data)
         for name in lending.submodules:
             import_module(name)
-        watches = {
-            describe(place): Watch([value], self.dump)
-            for place, value in zip(lending.places, lending.values, strict=True)
-            if type(value) not in ATOMS and place[0] != AMBIENT
-        }
-        names = {
-            Topic.ATTRIBUTE: frozenset(n for owner, n in lending.places if owner == SPIDER),
-            Topic.SETTING: frozenset(n for owner, n in lending.places if owner == SETTINGS),
-            Topic.METHOD: lending.opened,
-        }
-        owners = [owner for owner, _ in lending.places if not isinstance(owner, str)]
-        owners += [o for o in parcel.objects.values() if isinstance(o, type) and _is_users(o)]
-        watches = {name: watch for name, watch in watches.items() if not watch.is_empty}
-        return Unpacked(lending, parcel, watches, names, list(dict.fromkeys(owners)))
+        watches = []
+        for place, value in zip(lending.places, lending.values, strict=True):
+            if type(value) not in ATOMS and type(value) not in _FORMS and place[0] != AMBIENT:
+                watch = self.watch([value])
+                if not watch.is_empty:
+                    watches.append((describe(place), frozenset({place[1]}), watch))
+        lent = set(map(key_of, lending.places))
+        stand_ins: list[tuple[type, str, Any]] = []
+        for cls, names, defaults in lending.classes:
+            if defaults and origins.defaults_of(cls) != defaults:
+                refuse(f"uses {cls.__name__}, whose defaults differ each time it is imported")
+            for name, is_descriptor in names.items():
+                if (id(cls), name) not in lent and not name.startswith("__"):
+                    kind = UnlentDescriptor if is_descriptor else Unlent
+                    stand_ins.append((cls, name, kind(cls, name, self._need_member)))
+            gone = (n for n in members.lent_members(cls) if n not in names and n[:2] != "__")
+            stand_ins += [(cls, name, ABSENT) for name in gone]
+        return Unpacked(lending, objects, watches, stand_ins)
 
-    def install(self, loan: Unpacked, updates: dict[int, Any]) -> None:
-        if not self.parcels or self.parcels[0] is not loan.parcel:
-            self.parcels.append(loan.parcel)
-        self._loans.append(loan)
-        self._methods |= loan.lending.methods
-        for topic, names in loan.names.items():
-            self._names[topic] |= names
-        spider = self.fixture("spider")
-        attributes = standin.attributes_of(spider)
-        for index, (owner, name) in enumerate(loan.lending.places):
-            value = updates.get(index, loan.lending.values[index])
+    def install(self, lot: Unpacked) -> None:
+        transaction, lending = self.transaction, lot.lending
+        transaction.known.add(self._lots, lot.objects)
+        self._lots += 1
+        transaction.spider = spider = self.fixture("spider")
+        put = transaction.namespaces.put
+        transaction.namespaces.enter(spider)
+        if lending.attributes is not None:
+            self._attributes, self.methods = lending.attributes, lending.methods
+            self.is_quick = lending.is_quick
+        for cls, _, _ in lending.classes:
+            transaction.namespaces.enter(cls)
+        for cls, name, stand_in in lot.stand_ins:
+            if (id(cls), name) not in self._lent:
+                put(cls, name, stand_in)
+        for watch in lot.watches:
+            transaction.watch(*watch)
+        for place, value in zip(lending.places, lending.values, strict=True):
+            owner, name = key = key_of(place)
+            self._lent.add(key)
+            if type(value) in _FORMS:
+                value = self._stand_in(place, value)
             if owner == AMBIENT:
-                self._ambient[name] = self._surroundings[name] = value
+                self.ambient[name] = value
             elif owner == SETTINGS:
                 self._settings.lent[name] = value
-            else:
-                _put(owner, attributes if owner == SPIDER else vars(owner), name, value)
-        for cls, defaults in loan.lending.defaults.items() if not loan.verified else ():
-            if origins.defaults_of(cls) != defaults:
-                refuse(f"uses {cls.__name__}, whose defaults differ each time it is imported")
-        loan.verified = True
-        owners = [type(spider), *(owner for each in self._loans for owner in each.owners)]
-        self._bindings = Bindings([(SPIDER, attributes), *((label(o), vars(o)) for o in owners)])
+            elif owner != SPIDER:
+                put(place[0], name, value)
+            elif name not in transaction.assigned:
+                put(spider, name, value)
 
-    def changed(self) -> str | None:
-        """The name of something lent that is no longer as it was."""
-        for name, value in self._surroundings.items():
-            if self._ambient.get(name) != value:
-                return name
-        watches = (item for loan in self._loans for item in loan.watches.items())
-        return self._bindings.changed() or next((n for n, w in watches if w.changed()), None)
+    def _stand_in(self, place: Place, form: Any) -> Any:
+        (owner, name), transaction = place, self.transaction
+        if type(form) is Imported:
+            imported = transaction.namespaces.imported(owner, name)
+            is_same = form.signature is None or (
+                type(imported).__name__ == "XPath"
+                and runtime.xpath_signature(imported) == form.signature
+            )
+            if not is_same or imported is ABSENT:
+                refuse(f"uses {describe(place)}, which has changed and can't be pickled")
+            return imported
+        if type(form) is Unfit:
+            guard = transaction.guards[key_of(place)] = Guard(name, None, partial(_stop, form))
+            is_module = isinstance(owner, ModuleType)
+            if not is_module and type(owner) is not str and not isinstance(owner, type):
+                _stop(form)
+            # The functions that name such a global are stubs.
+            return transaction.namespaces.imported(owner, name) if is_module else guard
+        self._store.catch_up(form.token)
+        guard = transaction.guard(place, form)
+        return guard.content if isinstance(owner, ModuleType) else guard
 
 
-def _is_users(cls: type) -> bool:
-    return origins.is_user_module(cls.__module__)
-
-
-def _put(owner: Any, namespace: Any, name: str, value: Any) -> None:
-    if value is Lack.IMPORTED:
-        if namespace.get(name) is None:
-            refuse(f"uses {describe((owner, name))}, which can't be pickled")
-    elif namespace.get(name, Lack.ABSENT) is value:
-        return
-    elif isinstance(owner, type):  # past any metaclass, which may forbid or rewrite it
-        if value is Lack.ABSENT:
-            type.__delattr__(owner, name)
-        else:
-            type.__setattr__(owner, name, value)
-    elif value is Lack.ABSENT:
-        del namespace[name]
-    else:
-        namespace[name] = value
+def _stop(form: Unfit) -> NoReturn:
+    refuse(form.reason)

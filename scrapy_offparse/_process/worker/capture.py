@@ -4,149 +4,205 @@ from __future__ import annotations
 
 import io
 import logging
-import pickle
 import sys
 import warnings
-from contextlib import suppress
 from typing import Any, TextIO
 
-from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._output import effects
+from scrapy_offparse._process.wire import pickling, rebuild
 from scrapy_offparse._process.wire.failures import Shown, portable
-from scrapy_offparse._process.wire.pickling import Side
-from scrapy_offparse._state.watch import ATOMS
-
-_warned: dict[str, dict[Any, Any]] = {}
-
-
-def log_levels() -> dict[str, int]:
-    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
-    return {lg.name: lg.level for lg in loggers if isinstance(lg, logging.Logger)}
-
-
-def warning_filters() -> list[bytes]:
-    """A worker needs the filters only if one of them makes a warning raise."""
-    filters = []
-    if any(action == "error" for action, *_ in warnings.filters):
-        for action, *rest in warnings.filters:
-            with suppress(Exception):
-                filters.append(pickle.dumps((action if action == "error" else "always", *rest)))
-    return filters
+from scrapy_offparse._process.wire.messages import OUTSIDE, PAGE
+from scrapy_offparse._process.worker import imports
+from scrapy_offparse._process.worker.borrower import Borrower
+from scrapy_offparse._state import ambient
+from scrapy_offparse._state.ambient import NO_HANDLER, UNTOUCHED, LoggerState
+from scrapy_offparse._state.kinds import ATOMS
+from scrapy_offparse._state.refusal import refuse
 
 
 class Capture(logging.Handler):
-    def __init__(self, side: Side, levels: dict[str, int], filters: list[bytes]) -> None:
+    def __init__(self, borrower: Borrower) -> None:
         super().__init__()
-        self.recording: Recording | None = None
-        self._side = side
-        self._levels = levels
-        self._filters = []
-        for data in filters:
-            with suppress(Exception):
-                self._filters.append(pickle.loads(data))
-        self._modules_seen = 0
-        self._streams = _Stream("stdout", self), _Stream("stderr", self)
+        self.is_on = False
+        self._borrower = borrower
+        self._loggers: dict[str, LoggerState] = {}
+        self._audiences: dict[str, tuple[int, bool]] = {}
+        self._set_up: tuple[Any, ...] = ()
+        self._streams = _Stream("stdout", 0, self, borrower), _Stream("stderr", 1, self, borrower)
 
-    def start(self, recording: Recording) -> None:
-        self.recording = recording
+    def start(self) -> None:
         sys.stdout, sys.stderr = self._streams
-        if self._modules_seen != len(sys.modules):
-            self._modules_seen = len(sys.modules)
-            self._take_over()
+        lent = self._borrower.ambient
+        wanted = lent[ambient.LOGGING], lent[ambient.WARNINGS], len(sys.modules)
+        if wanted != self._set_up[:3]:
+            self._take_over(wanted[0][0], wanted[0][1], wanted[1])
+            self._set_up = (*wanted, self._state())
+        self.is_on = True
 
-    def _take_over(self) -> None:
+    def stop(self) -> str | None:
+        """Names what the job has changed of all this."""
+        self.is_on = False
+        changed = (name for name, now in self._state().items() if now != self._set_up[3][name])
+        if name := next(changed, None):
+            self._set_up = ()
+        return name
+
+    @staticmethod
+    def _state() -> dict[str, Any]:
+        return {
+            ambient.LOGGING: ambient.ACCESS[ambient.LOGGING][0](),
+            ambient.WARNINGS: (list(warnings.filters), warnings.showwarning),
+            ambient.STREAMS: (sys.stdout, sys.stderr),
+        }
+
+    def _take_over(self, disabled: int, loggers: dict[str, LoggerState], filters: Any) -> None:
         """Undo what imports have set up. The crawling process has the same, and applies it."""
-        for name in log_levels():
-            logger = logging.getLogger(name)
-            logger.handlers, logger.filters = [], []
-            logger.propagate, logger.disabled = True, False
-            logger.setLevel(self._levels.get(name, logger.level))
+        self._loggers, self._audiences = loggers, {}
+        for name in loggers:
+            logging.getLogger(name)
+        for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+            if isinstance(logger, logging.Logger):
+                state = loggers.get(logger.name, UNTOUCHED)
+                logger.handlers, logger.filters, logger.propagate = [], [], True
+                logger.level, logger.disabled = state.level, state.disabled
+        logging.disable(disabled)
         logging.root.addHandler(self)
         warnings.resetwarnings()
-        warnings.filters.extend(self._filters)  # type: ignore[attr-defined]
+        for action, *rest in filters:
+            warnings.filters.append((action if action == "error" else "always", *rest))  # type: ignore[attr-defined]
         warnings.simplefilter("always", append=True)
         warnings.showwarning = self._show_warning  # type: ignore[assignment]
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self.recording is None:
-            return
-        fields = dict(vars(record))
-        args = record.args.values() if isinstance(record.args, dict) else record.args or ()
-        if any(type(value) not in ATOMS for value in (record.msg, *args)):
-            try:  # now, because the objects may change or be unable to travel
-                fields.update(msg=record.getMessage(), args=())
-            except Exception:
-                fields.update(msg=Shown(record.msg), args=tuple(map(Shown, args)))
-        else:
-            fields["args"] = record.args.copy() if isinstance(record.args, dict) else record.args
+    def _audience(self, name: str) -> tuple[int, bool]:
+        """The lowest level that anybody sees, and whether code of the user's sees the record."""
+        if name not in self._audiences:
+            logger: logging.Logger | None = logging.getLogger(name)
+            filters = self._loggers.get(name, UNTOUCHED).filters
+            least, inspected = 0 if filters else NO_HANDLER, filters
+            while logger:
+                state = self._loggers.get(logger.name, UNTOUCHED)
+                least, inspected = min(least, state.least_shown), inspected or state.inspected
+                logger = logger.parent if state.propagates else None
+            self._audiences[name] = logging.WARNING if least == NO_HANDLER else least, inspected
+        return self._audiences[name]
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        least, inspected = self._audience(record.name)
+        if self.is_on and record.levelno >= least and not imports.is_importing():
+            self._borrower.recording.add_effect(effects.log, self._fields(record, inspected))
+        return True
+
+    def _fields(self, record: logging.LogRecord, inspected: bool) -> dict[str, Any]:
+        fields, args = dict(vars(record)), record.args
         error = record.exc_info[1] if record.exc_info else None
-        fields["exc_info"] = error or record.exc_info
+        fields["exc_info"] = portable(error, self._borrower) if error else record.exc_info
+        if isinstance(args, dict):  # a record unwraps a sole dict, and will again
+            fields["args"] = args = (args,)
         for name, value in fields.items():
-            if type(value) not in ATOMS and name != "args" and not self._side.fixture_name(value):
-                fields[name] = portable(value, self._side)
-        self.recording.add_effect(_log, fields)
+            if type(value) not in ATOMS and name not in ("msg", "args", "exc_info"):
+                fields[name] = self._as_now(value, inspected) or Shown(value)
+        if all(type(value) in ATOMS for value in (record.msg, *(args or ()))):
+            return fields
+        if inspected and (copy := self._as_now([record.msg, args], inspected)):
+            fields["message and args"] = copy
+            return {**fields, "msg": None, "args": None}
+        try:  # now, because the objects may change or be unable to travel
+            fields.update(msg=record.getMessage(), args=())
+        except Exception:  # the handler will meet the same error, and report it
+            fields.update(msg=Shown(record.msg), args=tuple(map(Shown, args or ())))
+        return fields
+
+    def _as_now(self, value: Any, inspected: bool) -> Any:
+        """What unpickles as a copy of the value in its present state. The response stays itself."""
+        borrower, known = self._borrower, pickling.Known()
+        if borrower.fixture_name(value):
+            return pickling.Later(rebuild.fixture, borrower.fixture_name(value))
+        known.add(PAGE, borrower.transaction.known.objects.get(PAGE, {}))
+        try:
+            data = pickling.pack(borrower, _with_errors(value, borrower), known, exact=True).data
+            pickling.unpack(borrower, data, known)
+        except Exception:  # any object's own hooks may run here
+            if inspected and not borrower.vouched:
+                refuse("logs an object that can't be pickled, for a handler or filter to read")
+            return None
+        return pickling.Later(rebuild.nested, data)
 
     def _show_warning(
         self, message: object, category: type[Warning], filename: str, lineno: int, *_: Any
     ) -> None:
-        if self.recording is not None:
-            self.recording.add_effect(_warn, str(message), category, filename, lineno)
+        if self.is_on and not imports.is_importing():
+            recording = self._borrower.recording
+            recording.add_effect(effects.warn, str(message), category, filename, lineno)
+
+
+def _with_errors(value: Any, borrower: Borrower) -> Any:
+    if isinstance(value, BaseException):
+        return portable(value, borrower)
+    if type(value) in (list, tuple):
+        return type(value)(_with_errors(each, borrower) for each in value)
+    return value
 
 
 class _Stream(io.TextIOBase):
-    def __init__(self, name: str, capture: Capture) -> None:
-        self._name = name
-        self._capture = capture
+    def __init__(self, name: str, index: int, capture: Capture, borrower: Borrower) -> None:
+        self._name, self._index = name, index
+        self._capture, self._borrower = capture, borrower
         self._real: TextIO = getattr(sys, name)
+
+    def _codec(self) -> Any:
+        if not self._capture.is_on:
+            return self._real.encoding, self._real.errors
+        codec: Any = self._borrower.ambient[ambient.STREAMS][self._index]
+        return codec or self._leave(f"prints to sys.{self._name}, which is closed", (None, None))
+
+    def _leave(self, reason: str, if_vouched: Any) -> Any:
+        if self._capture.is_on and not self._borrower.vouched:
+            refuse(reason)
+        return if_vouched
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self._do("write", text)
+        encoding, errors = self._codec()
+        if encoding:
+            text.encode(encoding, errors or "strict")  # raises what the real stream would
+        self._do("write", str(text))
         return len(text)
 
     def flush(self) -> None:
         self._do("flush")
 
     def _do(self, action: str, *args: str) -> None:
-        if self._capture.recording is None:
-            getattr(self._real, action)(*args)
+        if self._capture.is_on:
+            self._borrower.recording.add_effect(effects.on_stream, self._name, action, *args)
         else:
-            self._capture.recording.add_effect(_on_stream, self._name, action, *args)
+            getattr(self._real, action)(*args)
+
+    def _real_one(self) -> Any:
+        return self._leave(f"works on sys.{self._name} itself, {OUTSIDE}", self._real)
 
     def fileno(self) -> int:
-        return self._real.fileno()
+        return int(self._real_one().fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._real.isatty())
+
+    def close(self) -> None:
+        self._real_one()
 
     @property
-    def encoding(self) -> str:  # type: ignore[override]
-        return self._real.encoding
+    def encoding(self) -> Any:  # type: ignore[override]
+        return self._codec()[0]
+
+    @property
+    def errors(self) -> Any:  # type: ignore[override]
+        return self._codec()[1]
 
     @property
     def buffer(self) -> Any:
         return io.FileIO(self.fileno(), "w", closefd=False)
 
-
-# What follows runs in the crawling process.
-
-
-def _log(fields: dict[str, Any]) -> None:
-    if isinstance(error := fields["exc_info"], BaseException):
-        fields["exc_info"] = (type(error), error, error.__traceback__)
-    logger = logging.getLogger(fields["name"])
-    if logger.isEnabledFor(fields["levelno"]):
-        logger.handle(logging.makeLogRecord(fields))
-
-
-def _warn(text: str, category: type[Warning], filename: str, lineno: int) -> None:
-    if filename not in _warned:
-        modules = [m for m in list(sys.modules.values()) if type(m) is type(sys)]
-        found = (vars(m) for m in modules if vars(m).get("__file__") == filename)
-        _warned[filename] = next(found, {"__name__": filename})
-    # The module's own registry, so that "once" counts the reactor's warnings and ours together.
-    namespace = _warned[filename]
-    registry = namespace.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(text, category, filename, lineno, namespace["__name__"], registry)
-
-
-def _on_stream(name: str, action: str, *args: str) -> None:
-    if stream := getattr(sys, name):
-        getattr(stream, action)(*args)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self._real, name):
+            raise AttributeError(name)
+        return getattr(self._real_one(), name)

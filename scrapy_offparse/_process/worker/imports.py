@@ -1,82 +1,80 @@
-"""Lets a worker import the user's modules without repeating what their top level does."""
+"""Lets a worker import the user's modules, guarded, without repeating what their top level does."""
 
 from __future__ import annotations
 
 import io
 import os
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import ModuleType
-from typing import Any
 from zipimport import zipimporter
 
-from scrapy_offparse._state import origins
+from scrapy_offparse._process.wire.messages import OUTSIDE, Setup
+from scrapy_offparse._process.worker.guards import GuardedModule
+from scrapy_offparse._state import libraries, origins
 from scrapy_offparse._state.refusal import refuse
 
-_WRITING = os.O_WRONLY | os.O_RDWR
-_FORBIDDEN = {
-    "os.remove": "removes a file",
-    "os.rename": "renames a file",
-    "os.system": "runs a command",
-    "os.truncate": "truncates a file",
-    "shutil.rmtree": "removes a folder",
-    "socket.connect": "opens a connection",
-    "sqlite3.connect": "opens a database",
-    "subprocess.Popen": "runs a command",
-}
-_importing = threading.local()
+
+class _Current(threading.local):
+    module: str | None = None
 
 
-@dataclass(frozen=True)
-class Modules:
-    """Where the crawling process found the user's modules."""
+_current = _Current()
 
-    packages: frozenset[str]
-    files: dict[str, tuple[str, int | None]]
-    """Path and modification time. ``scrapy runspider`` leaves no trace of them in sys.path."""
-    unimportable: list[str]
 
-    @classmethod
-    def survey(cls, packages: frozenset[str]) -> Modules:
-        files, unimportable = {}, []
-        for name, module in origins.user_modules().items():
-            if not origins.is_importable(name):
-                unimportable.append(name)
-            elif (path := vars(module).get("__file__") or "").endswith(".py"):
-                files[name] = (os.path.abspath(path), _modified(path))
-        return cls(packages, files, unimportable)
+def is_importing() -> str | None:
+    """The user's module whose top level is running."""
+    return _current.module
 
-    def install(self) -> None:
-        origins.claim_packages(self.packages)
-        for name in self.unimportable:
-            sys.modules[name] = ModuleType(name)  # filled by what each job is lent
+
+class Finder:
+    def __init__(self, setup: Setup) -> None:
+        self._files = setup.files
+        self.loaded = 0
+        self.is_loaded_at_home: Callable[[str], bool] | None = None
+        """Set once jobs run."""
+        self.is_vouched = False
+        self.acted_unseen = False
+        origins.claim_packages(setup.packages)
+        for name in setup.unimportable:
+            sys.modules[name] = GuardedModule(name)  # filled by what each job is lent
         sys.meta_path.insert(0, self)
-        with suppress(OSError):
-            tempfile.gettempdir()  # its first call writes a probe, which the guard would stop
-        sys.addaudithook(_guard)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.files:
+        if name in self._files:
+            file, modified = self._files[name]
+            if origins.modified(file) != modified:
+                refuse(f"uses {name}, whose file has changed since the crawl began")
+        elif (
+            not self.is_loaded_at_home
+            or libraries.is_harmless(name)
+            or not (file := self._unsurveyed(name, path))
+        ):
             return None
-        file, modified = self.files[name]
-        if _modified(file) != modified:
-            refuse(f"uses {name}, whose file has changed since the crawl began")
+        self.loaded += 1
         return spec_from_file_location(name, file, loader=_Loader(name, file))
 
-
-def _modified(path: str) -> int | None:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:  # in an egg
-        return None
+    def _unsurveyed(self, name: str, path: Sequence[str] | None) -> str:
+        """The file of a module of the user's that was not loaded when the pool started."""
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, others), None)
+        file = spec and spec.has_location and spec.origin
+        if file and file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_importing():
+            self.acted_unseen = True
+            if not self.is_vouched and GuardedModule.is_watching():
+                refuse(f"loads {name}, whose compiled code may act {OUTSIDE}")
+        if not file or not file.endswith(".py") or not origins.is_user_code(name, file):
+            return ""
+        assert self.is_loaded_at_home
+        if not self.is_vouched and not self.is_loaded_at_home(name):
+            refuse(f"is the first to import {name}")
+        return file
 
 
 class _Loader(SourceFileLoader):
@@ -86,37 +84,17 @@ class _Loader(SourceFileLoader):
         return super().get_data(path)
 
     def exec_module(self, module: ModuleType) -> None:
-        outer = getattr(_importing, "module", None)
-        _importing.module = module.__name__
+        outer, _current.module = _current.module, module.__name__
         try:
             # The crawling process has printed it all once already.
             with redirect_stdout(_nowhere()), redirect_stderr(_nowhere()):
                 super().exec_module(module)
         finally:
-            _importing.module = outer
+            _current.module = outer
+        if type(module) is not ModuleType:
+            refuse(f"uses {module.__name__}, which changes its own class")
+        module.__class__ = GuardedModule
 
 
 def _nowhere() -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(), errors="replace")
-
-
-def _guard(event: str, args: tuple[Any, ...]) -> None:
-    if event != "open" and event not in _FORBIDDEN:
-        return
-    module = getattr(_importing, "module", None)
-    if module is None or _is_a_library_importing():
-        return
-    if event != "open":
-        refuse(f"uses {module}, which {_FORBIDDEN[event]} when it is imported")
-    if args[2] & _WRITING and not isinstance(args[0], int) and args[0] != os.devnull:
-        refuse(f"uses {module}, which opens {args[0]} for writing when it is imported")
-
-
-def _is_a_library_importing() -> bool:
-    """Libraries are made to be imported by many processes, and Python writes bytecode files."""
-    frame: Any = sys._getframe(2)
-    if "importlib" in frame.f_code.co_filename:
-        return True
-    while frame and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    return bool(frame) and not origins.is_user_module(frame.f_globals.get("__name__", ""))

@@ -3,172 +3,300 @@
 from __future__ import annotations
 
 import inspect
-import pickle
 import time
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from lxml import etree
-from scrapy.http import Response, TextResponse
+from scrapy import Request
+from scrapy.http import HtmlResponse, Response, TextResponse
 from scrapy.utils.misc import arg_to_iter
+from twisted.internet.defer import Deferred
 
-from scrapy_offparse._compat import http as _scrapy
-from scrapy_offparse._output.recording import Journal, Recording, drain, without_loop
-from scrapy_offparse._process.wire import failures
-from scrapy_offparse._process.wire import pickling as wire
-from scrapy_offparse._process.wire.messages import Call, Done, Refused, Setup
+from scrapy_offparse._compat import http
+from scrapy_offparse._links import quick
+from scrapy_offparse._output.journal import Journal, drain
+from scrapy_offparse._output.recording import Recording, without_loop
+from scrapy_offparse._process.wire import failures, pickling, plain
+from scrapy_offparse._process.wire.messages import (
+    CALL,
+    OUTSIDE,
+    PAGE,
+    WAITS,
+    Call,
+    Done,
+    Refused,
+    Setup,
+    Topic,
+)
 from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._process.worker.borrower import Borrower, Unpacked
 from scrapy_offparse._process.worker.capture import Capture
+from scrapy_offparse._process.worker.effects import Effects
+from scrapy_offparse._process.worker.imports import Finder
+from scrapy_offparse._process.worker.spool import Spool
+from scrapy_offparse._process.worker.store import Store
+from scrapy_offparse._process.worker.surroundings import Surroundings
+from scrapy_offparse._process.worker.transaction import CARRIED
+from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.refusal import NeedsReactor, refusals, refuse
-from scrapy_offparse._state.watch import Watch, watch_request
-from scrapy_offparse._threads import trees as _trees
+from scrapy_offparse._state.watch import Watch
+from scrapy_offparse._threads import trees
 from scrapy_offparse.errors import OffparseError
 
-# Output is held until the job is accepted. A callback that yields more streams it on the reactor.
-MOST_OUTPUTS = 20_000
-_MOST_OUTPUT_BYTES = 64 << 20
+_OUTPUTS_HELD, _OUTPUTS_IN_A_PIECE = 20_000, 2000
+_BYTES_HELD = 32 << 20
+_REUSES = "yields more than a worker can hold at once, and goes on using what it has yielded"
 
 
 class Runner:
-    def __init__(self, setup: Setup, ask: Callable[[bytes], bytes]) -> None:
-        self._borrower = Borrower(setup, ask)
-        self._capture = Capture(self._borrower, setup.log_levels, setup.warning_filters)
-        self._xpath_functions = setup.xpath_functions
-        self._loan_data: dict[bytes, bytes] = {}
-        self._loans: dict[bytes, Unpacked] = {}
-        self._tabulator = Tabulator()
+    def __init__(
+        self,
+        setup: Setup,
+        ask: Callable[[bytes], list[bytes]],
+        send: Callable[[bytes, bytes], None],
+    ) -> None:
+        self._send = send
+        self._store = Store()
+        self._borrower = Borrower(setup, self._store, ask)
+        self._finder = Finder(setup)
+        self._surroundings = Surroundings(setup.has_loop)
+        self._capture = Capture(self._borrower)
+        self._tabulator = Tabulator() if setup.makes_rows else None
+        self._loans: dict[bytes, tuple[bytes, Unpacked]] = {}
+        self.effects = Effects()
+        self._edited = False
+        self._loaded = self._loaded_at_last_job = -1
 
-    def run(self, key: bytes, loan: bytes, call: bytes, body: bytes) -> bytes:
-        if loan:
-            self._loan_data[key] = loan
-            self._loans.pop(key, None)
+    def run(
+        self, key: bytes, restless: bytes, call: bytes, body: bytes, *updates: bytes
+    ) -> list[bytes]:
+        """The report and the rest of the result."""
+        self._store.add(updates)
+        self._finder.is_loaded_at_home = partial(self._borrower.request, Topic.MODULE, None)
         refusals.clear()
         try:
-            result = self._run(key, call, body)
-        except NeedsReactor as refusal:
-            result = Refused(str(refusal))
+            return self._run(key, restless, call, body)
+        except NeedsReactor:
+            refusal = Refused(str(refusals[0]), refusals[0].excusable)
         except BaseException as error:  # the user's own unpickling hooks and imports run here
             reason = f"needs something that a worker can't load ({type(error).__name__}: {error})"
-            result = Refused(reason)
+            refusal = Refused(
+                str(refusals[0]) if refusals else reason, traceback=traceback.format_exc()
+            )
         finally:
-            self._capture.recording = None
+            whole = self._borrower.transaction.whole
+            self._capture.is_on = self.effects.is_vouched = False
+            self.effects.clear_up()
             self._borrower.begin()
-        if isinstance(result, bytes):
-            return result
+            quick.forget_page()
         self._loans.pop(key, None)  # it may have been changed
-        return pickle.dumps(result)
+        return [plain.dumps(refusal._replace(whole=whole)), b""]
 
-    def _run(self, key: bytes, data: bytes, body: bytes) -> bytes | Refused:
+    def _run(self, key: bytes, restless: bytes, data: bytes, body: bytes) -> list[bytes]:
         borrower = self._borrower
-        self._register_xpath_functions()
-        if key not in self._loans:
-            self._loans[key] = borrower.open(self._loan_data[key])
-        borrower.parcels.append(self._loans[key].parcel)
-        call, parcel = borrower.unpack(data, borrower.parcels)
-        borrower.parcels.append(parcel)
-        borrower.install(self._loans[key], call.updates)
-        borrower.vouched = call.vouched
-        if call.response is None:
-            return self._call(call, None, len(body))
-        response = _scrapy.rebuild_response(call.response[0], call.response[1], body)
+        ((_, loan),) = self._store.chunks[key]
+        if key not in self._loans or self._loans[key][0] is not loan:
+            self._loans[key] = loan, borrower.open(loan)
+        self._loaded = self._finder.loaded
+        borrower.install(self._loans[key][1])
+        if restless:
+            borrower.install(borrower.open(restless))
+        call, objects = borrower.unpack(data)
+        borrower.transaction.known.add(CALL, objects)
+        borrower.vouched = self._finder.is_vouched = self.effects.is_vouched = call.vouched
+        self.effects.happened = self._finder.acted_unseen = False
+        if self._finder.loaded != self._loaded_at_last_job:
+            self._loaded_at_last_job = self._finder.loaded
+            self._surroundings.forget_seeds()
+        response = None
+        if call.response:
+            cls, fields = call.response
+            cls = quick.QuickResponse if cls is HtmlResponse and borrower.is_quick else cls
+            response = http.rebuild_response(cls, fields, body)
+            borrower.transaction.known.objects[PAGE] = {0: response}
         try:
-            return _mismatch(call, response) or self._call(call, response, len(body))
+            _check_as_at_home(call, response)
+            result = self._call(call, response, len(body))
         finally:
             if isinstance(response, TextResponse):
-                _scrapy.cache_selector(response, None)  # frees the tree without the collector
+                http.cache_selector(response, None)  # frees the tree without the collector
+        if self._edited:
+            del self._loans[key]
+        return result
 
-    def _register_xpath_functions(self) -> None:
-        for name, data in list(self._xpath_functions.items()):
-            etree.FunctionNamespace(None)[name] = self._borrower.unpack(data)[0]
-            del self._xpath_functions[name]
-
-    def _call(self, call: Call, response: Response | None, size: int) -> bytes | Refused:
-        borrower, recording = self._borrower, self._borrower.recording
+    def _call(self, call: Call, response: Response | None, size: int) -> list[bytes]:
+        borrower, transaction = self._borrower, self._borrower.transaction
+        recording, report = borrower.recording, transaction.report
         request = response.request if response else None
-        if call.late_depth and request:
-            request.meta.pop("depth", None)
-        watches = {"its arguments": Watch([call.function, call.args, call.kwargs], borrower.dump)}
-        if response and call.response:
-            watches.update(watch_request(request, borrower.dump) if request else {})
-            fields = call.response[1].values()
-            watches["the response"] = Watch(fields, borrower.dump, skip=[request])
-        journal = Journal(wire.references_to(borrower.parcels))
+        fields = call.response[1] if call.response else {}
+        roots = [*call[:3], *(value for name, value in fields.items() if name != "certificate")]
+        label = "what its request carries" if call.kwargs is None else "its arguments"
+        transaction.watch(label, CARRIED, borrower.watch(roots))
+        spool = Spool(borrower, self._tabulator, call.fingerprint, self._send)
 
-        self._capture.start(recording)
+        self._surroundings.start(borrower.ambient, vouched=call.vouched)
+        self._capture.start()
         start = time.thread_time()
-        results, lazy = self._start(call, response, recording)
-        if call.late_depth and request:
-            _check(watches)
-            request.meta.setdefault("depth", 0)
-            watches["response.meta"].reset()
-        drain(results, recording, journal, MOST_OUTPUTS, _MOST_OUTPUT_BYTES + 4 * size)
-        seconds = time.thread_time() - start
-        self._capture.recording = None
-
-        if refusals:
-            raise NeedsReactor(refusals[0])
-        if changed := borrower.changed():
-            refuse(f"changes {changed}")
-        _check(watches)
-        if (
-            response
-            and call.response
-            and (name := _scrapy.changed_field(response, call.response[1]))
-        ):
+        with borrower.running():
+            meta = request.meta if request and call.late_depth else {}
+            had_depth = meta.pop("depth", None) is not None
+            results, report.lazy = _start(call, response, recording)
+            meta.setdefault("depth", 0)
+            journal = self._drain(self._counted(results, meta, had_depth), recording, spool, size)
+            if isinstance(recording.error, SystemExit):
+                recording.error = _instead_of_exit(recording.error)
+            if recording.error is not None and not refusals:
+                recording.error = failures.portable(recording.error, borrower)
+        report.seconds = time.thread_time() - start
+        self._check_process(call)
+        if response and (name := http.changed_field(response, fields)):
             refuse(f"changes response.{name}")
-        if not recording.finished:
-            return Refused("yields more than a worker can hold at once", excusable=True)
-        if isinstance(recording.error, SystemExit):
-            recording.error = _instead_of_exit(recording.error)
-        if recording.error is not None:
-            recording.error = failures.portable(recording.error, borrower)
-        try:
-            return self._pack(call, recording, seconds, lazy, as_rows=not journal.rewinds)
-        except Exception as error:
-            refuse(f"yields something that can't be pickled ({error})")
+        with _without_depth(meta, had_depth):
+            writes, late = transaction.finish()
+        self._edited = bool(writes.edits)
+        if writes:
+            self._check_writes(call, writes, late, journal, spool)
+        return [plain.dumps(report), self._pack(writes, journal, spool)]
 
-    @staticmethod
-    def _start(
-        call: Call, response: Response | None, recording: Recording
-    ) -> tuple[Iterator[Any], bool]:
-        """Make the call. Returns what to iterate over, and whether the work happens only then."""
-        args = (response, *call.args) if response else call.args
-        try:
-            if call.kwargs is not None:
-                result = call.function(*args, **call.kwargs)
-                return iter([list(result) if inspect.isgenerator(result) else result]), False
-            assert response
-            result = call.function(*args, **response.cb_kwargs)
-            if isinstance(result, AsyncIterator):
-                return without_loop(result, lambda: refuse("awaits the event loop")), True
-            if inspect.isawaitable(result):
-                getattr(result, "close", int)()
-                refuse("returns something to await")
-            return iter(arg_to_iter(result)), isinstance(result, Iterator)
-        except BaseException as error:
-            recording.error, recording.failed_at_call = error, True
-            return iter(()), False
+    def _counted(
+        self, results: Iterator[Any], meta: dict[str, Any], had_depth: bool
+    ) -> Iterator[Any]:
+        transaction = self._borrower.transaction
+        report = transaction.report
+        for output in results:
+            if refusals:  # the callback has swallowed one
+                return
+            if not report.outputs and report.lazy:
+                with _without_depth(meta, had_depth):
+                    transaction.note_first_output()
+            report.outputs += 1
+            report.requests += isinstance(output, Request)
+            yield output
 
-    def _pack(
-        self, call: Call, recording: Recording, seconds: float, lazy: bool, *, as_rows: bool
-    ) -> bytes:
-        lent = wire.references_to(self._borrower.parcels)
-        outputs, table, moved = self._tabulator.tabulate(
-            recording.outputs, lent if as_rows else None, call.fingerprint
-        )
-        done = Done(replace(recording, outputs=outputs), table, seconds, lazy)
-        parcel = self._borrower.pack(done, lent)
-        if parcel.holds_any(moved):  # something else refers to a request, so it must be one object
-            return self._pack(call, recording, seconds, lazy, as_rows=False)
+    def _drain(
+        self, results: Iterator[Any], recording: Recording, spool: Spool, size: int
+    ) -> Journal:
+        lent, most = self._borrower.transaction.known.references, _OUTPUTS_HELD
+        while True:
+            journal, recording.finished = Journal(lent), True
+            drain(results, recording, journal, most, _BYTES_HELD + 4 * size)
+            if (spool.pieces or not recording.finished) and journal.rewinds:
+                refuse(_REUSES, excusable=True)
+            if recording.finished:
+                return journal
+            del journal
+            outputs, effects = recording.outputs, recording.effects
+            for first in range(0, len(outputs), _OUTPUTS_IN_A_PIECE):
+                last = min(first + _OUTPUTS_IN_A_PIECE, len(outputs))
+                piece = Recording(outputs[first:last], finished=False)
+                piece.effects.update(
+                    {n - first: effects.pop(n) for n in range(first, last) if n in effects}
+                )
+                outputs[first:last] = [None] * (last - first)
+                spool.add(piece)
+            outputs.clear()
+            most = _OUTPUTS_IN_A_PIECE
+
+    def _check_process(self, call: Call) -> None:
+        """Refuses if the job has left a trace in the process, or depends on one."""
+        report = self._borrower.transaction.report
+        in_output = self._capture.stop()
+        changed = self._surroundings.changed(vouched=call.vouched)
+        if refusals:
+            raise refusals[0]
+        report.acted = self.effects.happened or self._finder.acted_unseen
+        if changed or (in_output and not call.vouched):
+            refuse(f"changes {changed or in_output}")
+        if self.effects.clear_up():
+            refuse(f"leaves a temporary file, an effect {OUTSIDE}")
+        report.drew = not call.vouched and self._surroundings.drew()
+
+    def _check_writes(
+        self,
+        call: Call,
+        writes: Writes,
+        late: list[tuple[str, Watch]],
+        journal: Journal,
+        spool: Spool,
+    ) -> None:
+        borrower = self._borrower
+        what = borrower.transaction.first_write(writes)
+        if call.kwargs is not None:
+            refuse(f"changes {what}")
+        if borrower.transaction.report.acted:
+            refuse(f"changes {what} and also acts beyond the process")
+        if self._finder.loaded != self._loaded:
+            refuse(f"changes {what} and imports a module, which may have done so", excusable=True)
+        if journal.rewinds:
+            refuse(f"changes {what}, and an output that it has yielded", excusable=True)
+        if late:
+            spool.pack(borrower.recording, lambda piece: piece)
+        for label, watch in late:
+            if not spool.referred.isdisjoint(watch.ids):
+                refuse(f"changes {label} after a yield, and yields it too", excusable=True)
+
+    def _pack(self, writes: Writes, journal: Journal, spool: Spool) -> bytes:
+        borrower, transaction = self._borrower, self._borrower.transaction
+        recording, hits = borrower.recording, transaction.cache_hits
+        if not spool.pieces:
+            as_rows = not journal.rewinds
+            return spool.pack(
+                recording, lambda piece: Done(piece, writes, hits), as_rows=as_rows
+            ).data
+        spool.add(recording)
+        referred: set[int] = set()
+        done = Done(None, writes, hits)
+        parcel = pickling.pack(borrower, done, transaction.known, exact=True, referred=referred)
+        pieces = (transaction.known.references[key][0] for key in referred)
+        if spool.has_changed() or any(isinstance(name, tuple) for name in pieces):
+            refuse(_REUSES, excusable=True)
         return parcel.data
 
 
-def _check(watches: dict[str, Watch]) -> None:
-    for name, watch in watches.items():
-        if watch.changed():
-            refuse(f"changes {name}")
+def _start(
+    call: Call, response: Response | None, recording: Recording
+) -> tuple[Iterator[Any], bool]:
+    """Make the call. Returns what to iterate over, and whether the work happens only then."""
+    args = (response, *call.args) if response else call.args
+    try:
+        if call.kwargs is not None:
+            result = call.function(*args, **call.kwargs)
+            return iter([list(result) if inspect.isgenerator(result) else result]), False
+        assert response
+        result = call.function(*args, **response.cb_kwargs)
+        while inspect.iscoroutine(result):
+            result = _result_of(result)
+        if inspect.isasyncgen(result):
+            return without_loop(result, partial(refuse, WAITS)), True
+        if inspect.isawaitable(result) or isinstance(result, Deferred | AsyncIterator):
+            refuse(WAITS)
+        return iter(arg_to_iter(result)), isinstance(result, Iterator)
+    except BaseException as error:  # the callback's own, to be raised again on the reactor
+        recording.error, recording.failed_at_call = error, True
+        return iter(()), False
+
+
+@contextmanager
+def _without_depth(meta: dict[str, Any], had_depth: bool) -> Iterator[None]:
+    """The depth of a start page is for DepthMiddleware to write, which counts the page then."""
+    whole = dict(meta)
+    if not had_depth and whole.get("depth") == 0:
+        del meta["depth"]
+    yield
+    meta.clear()
+    meta.update(whole)
+
+
+def _result_of(coroutine: Any) -> Any:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    coroutine.close()
+    refuse(WAITS)
 
 
 def _instead_of_exit(attempt: SystemExit) -> OffparseError:
@@ -180,11 +308,8 @@ def _instead_of_exit(attempt: SystemExit) -> OffparseError:
     return error
 
 
-def _mismatch(call: Call, response: Any) -> Refused | None:
+def _check_as_at_home(call: Call, response: Any) -> None:
     if call.encoding and response.encoding != call.encoding:
-        reason = "gets a response whose headers changed after it was decoded"
-    elif call.tree_digest and _trees.digest(response) != call.tree_digest:
-        reason = "gets a tree that was edited on the reactor"
-    else:
-        return None
-    return Refused(reason, lasting=False, excusable=True)
+        refuse("gets a response whose headers changed after it was decoded", excusable=True)
+    if call.tree_digest and trees.digest(response) != call.tree_digest:
+        refuse("gets a tree that was edited on the reactor", excusable=True)

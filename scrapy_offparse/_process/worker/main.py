@@ -6,7 +6,6 @@ import ctypes
 import faulthandler
 import gc
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -15,13 +14,14 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from queue import SimpleQueue
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
-from scrapy_offparse._process.wire import channel
+from scrapy_offparse._process.wire import channel, plain
 from scrapy_offparse._process.wire.messages import Setup
 from scrapy_offparse._process.worker.job import Runner
+from scrapy_offparse._state.refusal import NeedsReactor
 
 # lxml keeps every tag and attribute name that a thread has met until that thread ends.
 _JOBS_PER_THREAD = 100
@@ -51,9 +51,10 @@ class _Worker:
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
         self._writer = writer
         self._jobs: SimpleQueue[list[bytes]] = SimpleQueue()
-        self._answers: SimpleQueue[bytes] = SimpleQueue()
+        self._answers: SimpleQueue[list[bytes]] = SimpleQueue()
         self._asking = threading.Lock()
         self._process = psutil.Process()
+        self._is_announced = False
         threading.Thread(target=self._read, args=(reader,), daemon=True).start()
 
     def _read(self, reader: IO[bytes]) -> None:
@@ -61,26 +62,30 @@ class _Worker:
             while True:
                 kind, *parts = channel.receive(reader)
                 if kind == channel.ANSWER:
-                    self._answers.put(parts[0])
+                    self._answers.put(parts)
                 else:
                     self._jobs.put(parts)
                 del parts
         os._exit(0)
 
-    def _ask(self, question: bytes) -> bytes:
+    def _ask(self, question: bytes) -> list[bytes]:
         with self._asking:
             channel.send(self._writer, [channel.QUESTION, question])
             return self._answers.get()
 
+    def _send_chunk(self, *parts: bytes) -> None:
+        with self._asking:
+            channel.send(self._writer, [channel.CHUNK, *parts])
+
     def serve(self) -> None:
         try:
-            setup: Setup = pickle.loads(self._jobs.get()[0])
+            setup: Setup = plain.loads(self._jobs.get()[0])
             sys.argv = setup.argv
-            setup.modules.install()
+            runner = Runner(setup, self._ask, self._send_chunk)
             for name in setup.preload:
                 with suppress(BaseException):  # the first job to need it reports why
                     import_module(name)
-            runner = Runner(setup, self._ask)
+            sys.unraisablehook = _unraisable
             gc.freeze()
             gc.enable()
             threading.stack_size(_STACK_BYTES)
@@ -94,22 +99,34 @@ class _Worker:
 
     def _work(self, runner: Runner, max_memory: int) -> None:
         jobs = size = 0
+        runner.effects.thread.runs_jobs = True
         try:
             while jobs < _JOBS_PER_THREAD and size < _BYTES_PER_THREAD:
                 parts = self._jobs.get()
+                if not self._is_announced:
+                    channel.send(self._writer, [channel.STARTED])
                 start = time.thread_time()
-                jobs, size = jobs + 1, size + len(parts[-1])
+                jobs, size = jobs + 1, size + len(parts[3])
                 result = runner.run(*parts)
                 del parts
                 memory = self._process.memory_info().rss
                 retiring = 0 < max_memory < memory
-                usage = channel.USAGE.pack(memory, time.thread_time() - start, retiring)
-                channel.send(self._writer, [channel.RESULT, result, usage])
+                self._is_announced = not retiring and not self._jobs.empty()
+                seconds = time.thread_time() - start
+                usage = channel.USAGE.pack(memory, seconds, retiring, self._is_announced)
+                channel.send(self._writer, [channel.RESULT, *result, usage])
                 del result
                 if retiring:
+                    runner.effects.thread.runs_jobs = False
                     os._exit(0)
-        except BaseException:
+        except BaseException:  # the pool sees the death, and tries the job again
+            runner.effects.thread.runs_jobs = False
             _die()
+
+
+def _unraisable(details: Any) -> None:
+    if not isinstance(details.exc_value, NeedsReactor):  # from a finaliser that was stopped
+        sys.__unraisablehook__(details)
 
 
 def _die() -> None:

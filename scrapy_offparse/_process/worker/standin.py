@@ -5,45 +5,76 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any, NoReturn, Protocol
 
 from scrapy.settings import BaseSettings, Settings
+from scrapy.spiders import CrawlSpider
 
-from scrapy_offparse._process.wire.messages import Topic
+from scrapy_offparse._compat import spiders
+from scrapy_offparse._compat.http import slots_of
+from scrapy_offparse._links import quick
+from scrapy_offparse._output import effects
+from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._process.worker.guards import Guard
+from scrapy_offparse._state import origins
+from scrapy_offparse._state.kinds import Fixture
+from scrapy_offparse._state.places import ABSENT, namespace_of
 from scrapy_offparse._state.refusal import refuse
-from scrapy_offparse._state.watch import Fixture
 
 
 class Source(Protocol):
-    def need(self, topic: Topic, name: str) -> None:
-        """Make sure that something has been lent to the running job."""
+    recording: Recording
+    methods: frozenset[str]
+    is_quick: bool
 
-    def is_method(self, name: str) -> bool: ...
-    def method(self, name: str) -> Any: ...
+    def need_attribute(self, name: str, *, reads: bool = True) -> None: ...
+    def need_setting(self, name: str) -> None: ...
     def fixture(self, name: str) -> Any: ...
-    def record(self, function: Callable[..., object], *args: Any) -> None: ...
 
 
-def make_spider(cls: type, source: Source) -> Any:
+_methods: dict[str, MethodType] = {}
+"""Each is one object, so that requests for the same callback can share a row's model."""
+
+
+def make_spider(cls: Any, source: Source) -> Any:
     """An instance of a subclass that sees every attribute access. No ``__init__`` runs."""
+    slots, libraries = slots_of(cls), _library_methods(cls)
 
-    def __getattribute__(self: object, name: str) -> Any:
+    def __getattribute__(self: Any, name: str) -> Any:
         if name == "__class__":
             return cls
-        if name in ("__dict__", "__reduce_ex__"):
-            refuse("uses all of the spider's attributes at once")
-        source.need(Topic.ATTRIBUTE, name)
-        if source.is_method(name) and name not in attributes_of(self):
-            return source.method(name)
-        return object.__getattribute__(self, name)
+        if name in ("__dict__", "__reduce_ex__") or name in slots:
+            refuse(f"uses self.{name}")
+        source.need_attribute(name)
+        value = namespace_of(self).get(name, ABSENT)
+        if type(value) is Guard:
+            return value.fetch()
+        if value is ABSENT and (name in source.methods or libraries(name)):
+            if name == spiders.BUILD_REQUEST and source.is_quick and _builds_as_stock(cls):
+                return functools.partial(quick.build_request, self)
+            return method_of(self, name)
+        return cls.__getattribute__(self, name)
 
-    def change(self: object, name: str, value: object = None) -> NoReturn:
-        refuse(f"changes self.{name}")
+    def __setattr__(self: object, name: str, value: object) -> None:
+        guard = namespace_of(self).get(name)
+        if type(guard) is Guard and guard.content is value is not None:
+            return  # the end of a sum
+        if name in slots or name in ("__class__", "__dict__"):
+            refuse(f"changes self.{name}")
+        source.need_attribute(name, reads=not _is_plain_store(cls, name))
+        cls.__setattr__(self, name, value)
+
+    def __delattr__(self: object, name: str) -> None:
+        if name in slots:
+            refuse(f"changes self.{name}")
+        source.need_attribute(name)
+        cls.__delattr__(self, name)
 
     members = {
         "__getattribute__": __getattribute__,
-        "__setattr__": change,
-        "__delattr__": change,
+        "__setattr__": __setattr__,
+        "__delattr__": __delattr__,
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
     }
@@ -52,28 +83,59 @@ def make_spider(cls: type, source: Source) -> Any:
     return object.__new__(guarded)
 
 
-def attributes_of(spider: object) -> dict[str, Any]:
-    attributes: dict[str, Any] = object.__getattribute__(spider, "__dict__")
-    return attributes
+def _member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _library_methods(cls: type) -> Callable[[str], bool]:
+    members = (
+        item for base in cls.__mro__ if origins.is_library_code(base) for item in vars(base).items()
+    )
+    found = {(name, member) for name, member in members if isinstance(member, FunctionType)}
+    names = {name for name, _ in found}
+    return lambda name: (
+        name in names and type(m := _member(cls, name)) is FunctionType and (name, m) in found
+    )
+
+
+def _builds_as_stock(cls: type) -> bool:
+    return _member(cls, spiders.BUILD_REQUEST) is getattr(CrawlSpider, spiders.BUILD_REQUEST)
+
+
+def _is_plain_store(cls: Any, name: str) -> bool:
+    return cls.__setattr__ is object.__setattr__ and not hasattr(
+        type(_member(cls, name)), "__set__"
+    )
+
+
+def method_of(spider: Any, name: str) -> MethodType:
+    if name not in _methods:
+        cls = spider.__class__
+        member = _member(cls, name)
+        is_library = isinstance(member, FunctionType) and origins.is_library_code(member)
+        # A gate would add a frame, which shifts the place that log() reports its warning at.
+        _methods[name] = MethodType(member if is_library else Gate(name, cls), spider)
+    return _methods[name]
+
+
+def name_of(spider: object, method: MethodType) -> str | None:
+    if method.__self__ is not spider:
+        return None
+    return next((name for name, each in _methods.items() if each.__func__ is method.__func__), None)
 
 
 class Gate(Fixture):
     """One of the spider's methods. Naming it as a callback borrows nothing; calling it does."""
 
-    def __init__(self, name: str, cls: type, source: Source) -> None:
+    def __init__(self, name: str, cls: type) -> None:
         self.__name__ = name
         self._cls = cls
-        self._source = source
-
-    def _function(self) -> Any:
-        self._source.need(Topic.METHOD, self.__name__)
-        return getattr(self._cls, self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function()(*args, **kwargs)
+        return getattr(self._cls, self.__name__)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._function(), name)
+        return getattr(getattr(self._cls, self.__name__), name)
 
 
 class Crawler(Fixture):
@@ -95,7 +157,7 @@ class Stats(Fixture):
     """Writes wait for the job to be accepted. A read can't be answered: it would be stale."""
 
     def __init__(self, source: Source) -> None:
-        vars(self)["_source"] = source
+        vars(self).update(_source=source, _counts={})
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("inc_value", "set_value", "max_value", "min_value"):
@@ -103,14 +165,31 @@ class Stats(Fixture):
         return functools.partial(self._write, name)
 
     def _write(self, method: str, /, *args: Any, **kwargs: Any) -> None:
-        self._source.record(_write_stat, self, method, args, kwargs)
+        recording = self._source.recording
+        count = _count_in(*args, **kwargs) if method == "inc_value" else None
+        if count is None:
+            self._counts.clear()
+            recording.add_effect(effects.write_stat, self, method, args, kwargs)
+            return
+        # Counts between two outputs are added up, so that they cost the reactor one call.
+        if self._counts.get(None) is not (between := recording.effects[len(recording.outputs)]):
+            self._counts.clear()
+            self._counts[None] = between
+        if args[0] in self._counts:
+            self._counts[args[0]][1] += count
+        else:
+            self._counts[args[0]] = [args[0], count]
+            recording.add_effect(effects.write_stat, self, method, self._counts[args[0]], {})
 
     def __setattr__(self, name: str, value: object) -> None:
         refuse(f"changes stats.{name}")
 
 
-def _write_stat(stats: object, method: str, args: Any, kwargs: Any) -> None:
-    getattr(stats, method)(*args, **kwargs)
+def _count_in(*args: Any, **kwargs: Any) -> int | None:
+    """The whole number that a plain call of ``inc_value`` adds."""
+    counts = [*args[1:], *kwargs.values()] or [1]
+    is_plain = args and type(args[0]) is str and kwargs.keys() <= {"count"} and len(counts) == 1
+    return counts[0] if is_plain and type(counts[0]) is int else None
 
 
 class LentSettings(Settings):
@@ -127,8 +206,9 @@ class LentSettings(Settings):
     def __getitem__(self, name: Any) -> Any:
         if name not in self:
             return None
-        self._source.need(Topic.SETTING, name)
-        return self.lent[name]
+        self._source.need_setting(name)
+        value = self.lent.get(name)
+        return value.fetch() if type(value) is Guard else value
 
     def copy(self) -> NoReturn:
         refuse("copies all the settings")

@@ -1,0 +1,63 @@
+"""The parts of a running engine that have no public name."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+
+def spider_middlewares(crawler: Crawler) -> list[Any]:
+    return list(crawler.engine.scraper.spidermw.middlewares)
+
+
+def pipelines(crawler: Crawler) -> list[Any]:
+    manager = crawler.engine.scraper.itemproc
+    return [manager, *getattr(manager, "middlewares", ())]
+
+
+def add_last_input_hook(crawler: Crawler, hook: Callable[[Response], None]) -> None:
+    """Call ``hook`` after every spider middleware's ``process_spider_input``.
+
+    An entry in SPIDER_MIDDLEWARES would be lost when a spider replaces that setting in
+    ``from_crawler``, and can't be added when the settings are frozen before the spider exists.
+    """
+    crawler.engine.scraper.spidermw.methods["process_spider_input"].append(hook)
+
+
+def hooks_self_test(crawler: Crawler) -> bool:
+    hooks = dict(crawler.engine.scraper.spidermw.methods).get("process_spider_input", deque())
+    known = [m for m in spider_middlewares(crawler) if hasattr(m, "process_spider_input")]
+    return bool(pipelines(crawler)) and list(hooks) == [m.process_spider_input for m in known]
+
+
+@contextmanager
+def as_download(crawler: Crawler, size: int) -> Iterator[None]:
+    """Count a page against CONCURRENT_REQUESTS, and not against the scraper's limit on bytes."""
+    engine: Any = crawler.engine
+    token, active, slot = object(), engine.downloader.active, engine.scraper.slot
+    active.add(token)
+    slot.max_active_size += size
+    try:
+        yield
+    finally:
+        active.remove(token)
+        slot.max_active_size -= size
+
+
+def item_tasks(crawler: Crawler) -> int:
+    """How many tasks the scraper starts for each response's output."""
+    return crawler.engine.scraper.concurrent_items
+
+
+def set_item_tasks(crawler: Crawler, count: int) -> None:
+    crawler.engine.scraper.concurrent_items = count
+
+
+def pacing_self_test(crawler: Crawler) -> bool:
+    with as_download(crawler, 0):
+        return item_tasks(crawler) == crawler.settings.getint("CONCURRENT_ITEMS")

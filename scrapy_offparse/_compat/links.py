@@ -1,0 +1,51 @@
+"""The private names of Scrapy's link extractor. Its self-test is in ``_links.extraction``."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+from lxml import etree
+from scrapy.link import Link
+from scrapy.linkextractors import LinkExtractor, lxmlhtml
+
+_HOOKS = ("_extract_links", "_process_links", "_link_allowed")
+_SCANNER_HOOKS = ("_extract_links", "_process_links", "_iter_links", "_deduplicate_if_needed")
+_SCRAPY_NAMES = vars(lxmlhtml)
+_SCRAPY_FUNCTIONS = {name: value for name, value in _SCRAPY_NAMES.items() if callable(value)}
+
+
+def is_scrapys(method: Any) -> bool:
+    return getattr(method, "__globals__", None) is _SCRAPY_NAMES
+
+
+def has_stock_hooks(extractor: LinkExtractor) -> bool:
+    """Tell whether nothing is overridden, in a subclass, on the instance or by a patch."""
+    scanner = getattr(extractor, "link_extractor", None)
+    for owner, names in ((extractor, _HOOKS), (scanner, _SCANNER_HOOKS)):
+        for name in names:
+            method: Any = getattr(owner, name, None)
+            if not is_scrapys(method) or getattr(method, "__self__", None) is not owner:
+                return False
+    return _SCRAPY_FUNCTIONS.items() <= _SCRAPY_NAMES.items()
+
+
+def iter_links(scanner: Any, root: Any) -> Any:
+    return scanner._iter_links(root)
+
+
+def link_allowed(extractor: LinkExtractor, link: Link) -> bool:
+    return extractor._link_allowed(link)
+
+
+def process_value(extractor: Any) -> Any:
+    """The user's ``process_value`` function in one of Scrapy's link extractors, if any."""
+    function = extractor.link_extractor.process_attr
+    return None if getattr(function, "__module__", "") == LinkExtractor.__module__ else function
+
+
+def reject(url: Any, response_url: str, encoding: str, base_url: str) -> None:
+    """Show Scrapy a URL that can't be escaped, so that the log record is its own."""
+    page: Any = SimpleNamespace(root=etree.Element("a", href=""))
+    scanner = lxmlhtml.LxmlParserLinkExtractor(process=lambda _: url)
+    scanner._extract_links(page, response_url, encoding, base_url)

@@ -1,0 +1,32 @@
+"""Runs the self-tests, so that an upgrade switches a part off and doesn't break a crawl."""
+
+from __future__ import annotations
+
+import logging
+import platform
+from collections.abc import Callable
+from importlib.metadata import version
+
+logger = logging.getLogger("scrapy_offparse")
+
+
+def passes(part: str, *self_tests: Callable[[], object]) -> bool:
+    """Whether each self-test returns true. If not, warns that ``part`` is off."""
+    try:
+        if all(test() for test in self_tests):
+            return True
+    except Exception:  # a renamed or reshaped name can fail in any way
+        logger.debug("A self-test failed.", exc_info=True)
+    logger.warning(
+        "%s is switched off, because this version of scrapy-offparse doesn't know the installed "
+        "libraries (%s). The output is not affected. Upgrade scrapy-offparse to get it back.",
+        part,
+        versions(),
+    )
+    return False
+
+
+def versions() -> str:
+    names = ("Scrapy", "parsel", "lxml", "w3lib")
+    libraries = ", ".join(f"{name} {version(name)}" for name in names)
+    return f"Python {platform.python_version()}, {libraries}"

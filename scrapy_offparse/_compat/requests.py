@@ -1,0 +1,96 @@
+"""Making a request without its constructor, and handing the fingerprinter its answer."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from lxml import etree
+from scrapy import Request
+from scrapy.utils import request as request_utils
+
+from scrapy_offparse._compat.http import fields_of
+
+_CONTAINERS = ("cb_kwargs", "headers", "cookies", "flags")
+_VALUES = ("method", "body", "encoding", "priority", "dont_filter")
+_values = attrgetter(*_VALUES)
+_HASHABLE = frozenset({str, bytes, int, float, bool, type(None)})
+
+LINK_TEXT: Any = type(etree.XPath("string()")(etree.Element("a")))
+"""The kind of text that lxml's own xpath() gives, which also points at its element."""
+
+Maker = Callable[[str, dict[str, Any] | None], Request]
+
+
+@cache
+def _layout() -> tuple[int, Callable[[Request], tuple[Any, ...]]]:
+    probe = Request("data:,")
+    # Where Scrapy makes these on first use, the public names would make four objects for a link.
+    names = (f"_{name}" if hasattr(probe, f"_{name}") else name for name in _CONTAINERS)
+    return len(getattr(probe, "__dict__", ())), attrgetter(*names)
+
+
+def shape(request: Request) -> tuple[Any, ...] | None:
+    """Equal for two requests that differ only in URL and meta. None unless the request is bare:
+    a plain Request that holds no container but its meta.
+    """
+    attributes, containers = _layout()
+    if type(request) is not Request or len(getattr(request, "__dict__", ())) != attributes:
+        return None
+    empty, values = containers(request), _values(request)
+    if any(empty) or type(request.url) is not str:
+        return None
+    kinds = tuple(map(type, values))
+    if not _HASHABLE.issuperset(kinds):
+        return None
+    return id(request.callback), id(request.errback), values, kinds, tuple(map(type, empty))
+
+
+def maker(model: Request) -> Maker:
+    """Makes copies of a bare request, each with a URL that is not normalised again."""
+    fields = [item for item in fields_of(model).items() if item[0] not in ("_url", "_meta")]
+    fresh = [(name, value) for name, value in fields if isinstance(value, dict | list)]
+
+    def make(url: str, meta: dict[str, Any] | None) -> Request:
+        request = Request.__new__(Request)
+        for name, value in fields:
+            setattr(request, name, value)
+        for name, value in fresh:
+            setattr(request, name, copy.copy(value))
+        request._url, request._meta = url, meta
+        return request
+
+    return make
+
+
+def cache_fingerprint(request: Request, fingerprint: bytes) -> None:
+    """Tell the default fingerprinter its answer for a request."""
+    request_utils._fingerprint_cache[request] = {_fingerprint_key(): fingerprint}
+
+
+@cache
+def _fingerprint_key() -> Any:
+    probe = Request("data:,")
+    request_utils.fingerprint(probe)
+    (key,) = request_utils._fingerprint_cache[probe]
+    return key
+
+
+def self_test() -> bool:
+    url, fingerprint = "http://a.test/", request_utils.RequestFingerprinter().fingerprint
+    make = maker(Request("data:,", priority=2))
+    made, built = make(url, {"a": 1}), Request(url, priority=2, meta={"a": 1})
+    if set(Request.attributes) != {"url", "meta", "callback", "errback", *_VALUES, *_CONTAINERS}:
+        return False
+    if not shape(made) or fields_of(made) != fields_of(built) or make(url, None).meta != {}:
+        return False
+    dressed = Request(url + "#part", headers={"A": "b"}, meta={"c": 1}, cookies={"d": "e"})
+    cache_fingerprint(made, b"ours")
+    return (
+        fingerprint(made) == b"ours"
+        and fingerprint(dressed) == fingerprint(built)
+        and not shape(dressed)
+    )

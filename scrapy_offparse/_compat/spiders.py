@@ -1,0 +1,82 @@
+"""The private steps between a response and its callback, in Scrapy's spider classes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.http import HtmlResponse, Response
+from scrapy.link import Link
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
+
+_CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
+BUILD_REQUEST = "_build_request"
+
+
+def default_callback(spider: Spider) -> Callable[..., Any]:
+    return spider._parse
+
+
+def owner_of_default_callback(spider: Spider) -> type:
+    return next(cls for cls in type(spider).__mro__ if "_parse" in vars(cls))
+
+
+def rule_callback(spider: CrawlSpider) -> Callable[..., Any]:
+    """The callback of every request that a rule makes."""
+    return spider._callback
+
+
+def is_sitemap_callback(callback: object) -> bool:
+    return getattr(callback, "__func__", None) is SitemapSpider._parse_sitemap
+
+
+def rules(spider: CrawlSpider) -> Sequence[Rule]:
+    return spider._rules
+
+
+def follows_links(spider: CrawlSpider) -> bool:
+    return getattr(spider, "_follow_links", False)
+
+
+def crawls_as_stock(spider: CrawlSpider) -> bool:
+    """Whether the way from a response to its links is still CrawlSpider's own."""
+    return all(
+        getattr(getattr(spider, step), "__func__", None) is getattr(CrawlSpider, step)
+        for step in _CRAWL_STEPS
+    )
+
+
+def requests_to_follow(
+    spider: CrawlSpider, response: Response, links: Sequence[list[Link]] | None = None
+) -> Iterable[Request | None]:
+    """CrawlSpider's requests for a page, from each rule's links if they are extracted already."""
+    if links is None:
+        return spider._requests_to_follow(response)
+    ready = [copy.copy(rule) for rule in spider._rules]
+    for rule, found in zip(ready, links, strict=True):
+        extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
+        rule.link_extractor = extractor
+    view: Any = SimpleNamespace(_rules=ready, _build_request=spider._build_request)
+    return CrawlSpider._requests_to_follow(view, response)
+
+
+def self_test() -> bool:
+    plain: Any = Spider("plain", parse=lambda response: response)
+    ruled = CrawlSpider("ruled", rules=[Rule()])
+    page = HtmlResponse("http://a.test/", body=b"<a href=a>A</a>", encoding="utf-8")
+    (own,) = requests_to_follow(ruled, page)
+    (given,) = requests_to_follow(ruled, page, [[Link("http://a.test/a", "A")]])
+    return bool(
+        own
+        and given
+        and default_callback(plain)(page) is page
+        and owner_of_default_callback(ruled) is CrawlSpider
+        and crawls_as_stock(ruled)
+        and len(rules(ruled)) == 1
+        and own.callback == given.callback == rule_callback(ruled)
+        and own.meta == given.meta == {"rule": 0, "link_text": "A"}
+        and not is_sitemap_callback(own.callback)
+    )

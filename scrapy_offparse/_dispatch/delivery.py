@@ -1,0 +1,101 @@
+"""Gives a job's output to Scrapy, without what Scrapy would only throw away."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.asyncio import is_asyncio_available
+
+from scrapy_offparse._compat import engine, parts, scheduling
+from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
+from scrapy_offparse._output.audience import Audience
+from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._output.sifting import Sifter
+from scrapy_offparse._process.wire.messages import Piece, Report
+from scrapy_offparse._stats import Ledger
+
+
+class Delivery:
+    def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
+        self._crawler = crawler
+        self._ledger = ledger
+        self.audience = Audience(crawler)
+        self._is_asyncio = is_asyncio_available()
+        self._item_tasks = crawler.settings.getint("CONCURRENT_ITEMS")
+
+    @cached_property
+    def _sifter(self) -> Sifter | None:
+        sifter, crawler = Sifter(self._crawler), self._crawler
+        tests = partial(scheduling.self_test, crawler), sifter.self_test
+        works = parts.passes("Sifting", *tests, lambda: self.audience.of_requests() or True)
+        return sifter if works else None
+
+    @cached_property
+    def _can_pace(self) -> bool:
+        return parts.passes("Pacing", partial(engine.pacing_self_test, self._crawler))
+
+    def is_unseen(self) -> bool:
+        """Whether nothing but Scrapy's own code gets a request before the duplicate filter."""
+        return bool(self._sifter) and not self.audience.of_requests()
+
+    def under_way(self, size: int) -> AbstractContextManager[None]:
+        """Keeps a crawl from running further ahead of its callbacks than under stock Scrapy."""
+        return engine.as_download(self._crawler, size) if self._can_pace else nullcontext()
+
+    def who_sees_late_writes(self, report: Report) -> str | None:
+        """Writes are applied before the first output, and under stock Scrapy some come after."""
+        in_step = not self._is_asyncio or report.outputs > 2 * self._item_tasks
+        return self.audience.may_read(report.late, in_step=in_step) if report.late else None
+
+    def play(self, pieces: Iterator[Piece], response: Response) -> tuple[Iterator[Any], int | None]:
+        """The outputs, and how many there are if that is known."""
+        first = self._prepare(next(pieces), response)
+        if first.finished:
+            count = len(first.outputs) - len(first.skipped)
+            return first.play(), count
+        rest = (self._prepare(piece, response).play() for piece in pieces)
+        return chain(first.play(), chain.from_iterable(rest)), None
+
+    def _prepare(self, piece: Piece, response: Response) -> Recording:
+        recording, rows = piece
+        if not rows.models and not rows.fingerprints:
+            return recording
+        sifter = self._sifter
+        seer = self.audience.of_requests() if sifter else None
+        rows.restore(recording, fingerprints=bool(sifter) and not seer)
+        if sifter and (obstacle := seer or sifter.obstacle()):
+            self._explain(obstacle, len(recording.rows))
+        elif sifter and (sifted := sifter.sift(recording, response)):
+            self._ledger.sifted += sifted
+            self._ledger.count("requests/sifted", sifted)
+        return recording
+
+    def _explain(self, obstacle: str, requests: int) -> None:
+        cause = f"every duplicate request goes the full way, for {obstacle} to see"
+        self._ledger.losses[cause] += requests * REQUEST_SECONDS
+        message = (
+            "Duplicate requests are not sifted out early, because %s could see or change them. "
+            "Each then costs the reactor roughly %d microseconds."
+        )
+        self._ledger.say_once("sifting", logging.INFO, message, obstacle, REQUEST_SECONDS * 1e6)
+
+    def spare_idle_tasks(self, needed: int) -> None:
+        """Have Scrapy start one task for each output, in place of CONCURRENT_ITEMS for any.
+
+        To be called last thing in the task that stands for the callback. Scrapy reads the number
+        two turns of the loop after that task ends. The two changes are queued directly before and
+        after each step on the way there, so that no other response can see the smaller number.
+        """
+        task = asyncio.current_task() if self._is_asyncio and self._can_pace else None
+        if task and needed < self._item_tasks:
+            soon, change = task.get_loop().call_soon, partial(engine.set_item_tasks, self._crawler)
+            soon(soon, change, max(needed, 1))
+            task.add_done_callback(lambda _: soon(change, self._item_tasks))

@@ -1,0 +1,136 @@
+"""Subclasses that a worker puts in place of Scrapy's own: the same results, with less work.
+
+Only ``type()`` tells them apart, so they aren't used for code that looks at types.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import HtmlResponse, TextResponse
+from scrapy.link import Link
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider
+from scrapy.utils.response import get_base_url
+
+from scrapy_offparse._compat import requests, spiders
+from scrapy_offparse._links.extraction import extract_links
+from scrapy_offparse._links.urls import PageUrls, is_plain
+
+_PLAIN_ARGUMENTS = frozenset({"callback", "errback", "meta", "encoding", "priority", "dont_filter"})
+_is_plain = lru_cache(maxsize=1 << 15)(is_plain)
+_LONGEST_KEPT = 300
+
+
+def _disguised(cls: Any) -> Any:
+    (base,) = cls.__bases__
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        setattr(cls, name, getattr(base, name))
+    return cls
+
+
+@_disguised
+class QuickExtractor(LinkExtractor):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return LinkExtractor
+
+    def extract_links(self, response: TextResponse) -> list[Link]:
+        return extract_links(self, response, super().extract_links)
+
+
+@_disguised
+class QuickResponse(HtmlResponse):
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return HtmlResponse
+
+    def urljoin(self, url: str) -> str:
+        urls = _urls_of(self) if type(url) is str else None
+        return (urls and urls.join_plain(url)) or super().urljoin(url)
+
+    def follow(self, url: Any = None, *args: Any, **kwargs: Any) -> Request:
+        address = _address_in(url)
+        urls = _urls_of(self) if address and len(args) < 2 else None
+        if urls and (address := urls.join_plain(address)):
+            # follow_all() passes every default on.
+            given = {k: v for k, v in kwargs.items() if (k, v) not in _DEFAULTS}
+            is_simple = _PLAIN_ARGUMENTS.issuperset(given) and not (args and "callback" in kwargs)
+            if is_simple and given.setdefault("encoding", urls.encoding) == urls.encoding:
+                given.update(zip(("callback",), args, strict=False))
+                if request := _plain_request(address, given):
+                    return request
+        return super().follow(url, *args, **kwargs)
+
+
+_DEFAULTS = [
+    ("method", "GET"),
+    *((name, None) for name in ("headers", "body", "cookies", "encoding", "cb_kwargs", "flags")),
+]
+_page: list[Any] = [None, None]
+_makers: dict[tuple[Any, ...], tuple[Any, requests.Maker]] = {}
+
+
+def forget_page() -> None:
+    _page[:] = None, None
+    _makers.clear()
+
+
+def _urls_of(response: HtmlResponse) -> PageUrls | None:
+    if _page[0] is not response:
+        urls = PageUrls.for_page(get_base_url(response), response.url, response.encoding)
+        _page[:] = response, urls
+    return _page[1]  # type: ignore[no-any-return]
+
+
+def _address_in(target: Any) -> str:
+    """The address that a string, link or selector stands for, if that is plain to see."""
+    if type(target) is Link:
+        target = target.url
+    elif type(target).__module__ == "scrapy.selector.unified" and hasattr(target, "root"):
+        target = target.root
+        if getattr(target, "tag", None) == "a":
+            target = target.get("href")
+    return target if type(target) is str else ""
+
+
+def _plain_request(url: str, arguments: dict[str, Any]) -> Request | None:
+    meta = arguments.pop("meta", None)
+    if meta is not None and type(meta) is not dict:
+        return None
+    key = (*arguments, *map(id, arguments.values()))
+    if key not in _makers:
+        # The arguments are kept, so that their ids stay theirs.
+        _makers[key] = arguments, requests.maker(Request("data:,", **arguments))
+    return _makers[key][1](url, dict(meta) if meta else None)
+
+
+def build_request(spider: CrawlSpider, rule_index: int, link: Link) -> Request:
+    """A rule's request for a link. All but the first of a page are copies of that one."""
+    stock = getattr(CrawlSpider, spiders.BUILD_REQUEST)
+    url = link.url
+    if type(url) is not str or len(url) > _LONGEST_KEPT or not _is_plain(url, "utf-8"):
+        return stock(spider, rule_index, link)  # type: ignore[no-any-return]
+    if () not in _makers:
+        _makers[()] = None, requests.maker(stock(spider, rule_index, link))
+    return _makers[()][1](url, {"rule": rule_index, "link_text": link.text})
+
+
+def self_test() -> bool:
+    stock, quick = (
+        cls("http://a.test/b/c", body=b"<a href='../d#e'>D</a>", encoding="cp1252")
+        for cls in (HtmlResponse, QuickResponse)
+    )
+
+    def follow(page: HtmlResponse) -> list[dict[str, Any]]:
+        made = [page.follow("x?y", print, meta={"a": 1}), *page.follow_all(css="a", priority=2)]
+        return [{name: getattr(each, name) for name in each.attributes} for each in made]
+
+    try:
+        return follow(stock) == follow(quick)
+    finally:
+        forget_page()

@@ -1,0 +1,45 @@
+"""Repeats, in the crawling process, what a job logged, printed, warned of and counted."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from typing import Any
+
+_warned: dict[str, dict[Any, Any]] = {}
+_OF_THIS_PROCESS = ("process", "processName", "thread", "threadName", "taskName")
+
+
+def log(fields: dict[str, Any]) -> None:
+    if isinstance(error := fields["exc_info"], BaseException):
+        fields["exc_info"] = (type(error), error, error.__traceback__)
+    if "message and args" in fields:
+        fields["msg"], fields["args"] = fields.pop("message and args")
+    logger = logging.getLogger(fields["name"])
+    if logger.isEnabledFor(fields["levelno"]):
+        names = ("name", "levelno", "pathname", "lineno", "msg", "args", "exc_info", "funcName")
+        record = logging.getLogRecordFactory()(*map(fields.get, names), fields["stack_info"])
+        for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated"}:
+            setattr(record, name, fields[name])
+        logger.handle(record)
+
+
+def write_stat(stats: object, method: str, args: Any, kwargs: Any) -> None:
+    getattr(stats, method)(*args, **kwargs)
+
+
+def warn(text: str, category: type[Warning], filename: str, lineno: int) -> None:
+    if filename not in _warned:
+        modules = [m for m in list(sys.modules.values()) if type(m) is type(sys)]
+        found = (vars(m) for m in modules if vars(m).get("__file__") == filename)
+        _warned[filename] = next(found, {"__name__": filename})
+    # The module's own registry, so that "once" counts the reactor's warnings and ours together.
+    namespace = _warned[filename]
+    registry = namespace.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(text, category, filename, lineno, namespace["__name__"], registry)
+
+
+def on_stream(name: str, action: str, *args: str) -> None:
+    if stream := getattr(sys, name):
+        getattr(stream, action)(*args)

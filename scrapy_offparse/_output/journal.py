@@ -1,0 +1,135 @@
+"""Notices an output that the callback changes after yielding it, such as a reused dict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from operator import is_
+from typing import Any
+
+from itemadapter import ItemAdapter
+from scrapy import Request
+
+from scrapy_offparse._output.recording import Recording
+
+
+def drain(
+    results: Iterator[Any], recording: Recording, journal: Journal, most: int, most_bytes: int
+) -> None:
+    """Record results until they end or reach a limit; ``recording.finished`` says which."""
+    try:
+        for output in results:
+            journal.note(output, len(recording.outputs))
+            recording.outputs.append(output)
+            if len(recording.outputs) >= most or journal.weight > most_bytes:
+                recording.finished = False
+                break
+    except BaseException as error:
+        recording.error = error
+    journal.add_rewinds(recording)
+
+
+@dataclass(slots=True)
+class _History:
+    container: Any
+    states: list[tuple[int, Any]]
+    children: list[Any]
+
+
+class Journal:
+    """What Scrapy makes of a changed output depends on when it looks, which varies by reactor.
+
+    So playback yields the very same object and repeats the changes in place.
+    """
+
+    def __init__(self, skip: Container[int] = (), *, shared_memory: bool = False) -> None:
+        self._skip = skip
+        # In a thread, a container may be the spider's own, and winding it back would undo other
+        # threads' writes. Only an item that is itself yielded again is safe to treat as reused.
+        self._shared_memory = shared_memory
+        self._histories: dict[int, _History] = {}
+        self.weight = 0
+        self.rewinds = False
+
+    def note(self, output: Any, index: int) -> None:
+        pending, visited = [output], set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Request):
+                self.weight += len(value.url) + len(value.body)
+                pending += filter(None, (value.meta, value.cb_kwargs))
+            elif id(value) not in visited and id(value) not in self._skip:
+                visited.add(id(value))
+                children = self._note_one(value, index)
+                if not self._shared_memory:
+                    pending += children
+
+    def _note_one(self, value: Any, index: int) -> list[Any]:
+        contents = _contents(value)
+        if contents is None:
+            return []
+        history = self._histories.get(id(value))
+        if history is None:
+            history = self._histories[id(value)] = _History(value, [], [])
+        elif _same(history.states[-1][1], contents):
+            return history.children
+        history.states.append((index, contents))
+        history.children = []
+        for child in contents.values() if isinstance(contents, dict) else contents:
+            if isinstance(child, str | bytes):
+                self.weight += len(child)
+            elif _reader(child.__class__) or isinstance(child, Request):
+                history.children.append(child)
+        self.weight += 32 * len(contents)
+        return history.children
+
+    def add_rewinds(self, recording: Recording) -> None:
+        for history in self._histories.values():
+            states, final = history.states, _contents(history.container)
+            if not _same(states[-1][1], final) and (len(states) > 1 or not self._shared_memory):
+                states.append((len(recording.outputs), final))
+            if len(states) > 1:
+                previous, self.rewinds = final, True
+                for index, state in states:
+                    dropped = [k for k in previous if k not in state] if type(state) is dict else []
+                    recording.effects[index].append((_restore, (history.container, state, dropped)))
+                    previous = state
+
+
+def _contents(value: Any) -> Any:
+    reader = _reader(value.__class__)
+    return reader(value) if reader else None
+
+
+@lru_cache(maxsize=1024)
+def _reader(cls: type) -> Callable[[Any], Any] | None:
+    if cls is dict:
+        return dict.copy
+    if issubclass(cls, dict):
+        return lambda value: dict(dict.items(value))
+    if issubclass(cls, list | set | tuple):
+        return list
+    return (lambda item: dict(ItemAdapter(item))) if ItemAdapter.is_item_class(cls) else None
+
+
+def _same(old: Any, new: Any) -> bool:
+    if len(old) != len(new) or not all(map(is_, old, new)):
+        return False
+    return type(old) is list or all(map(is_, old.values(), new.values()))
+
+
+def _restore(container: Any, contents: Any, dropped: list[Any]) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+    elif isinstance(container, set):
+        container.clear()
+        container.update(contents)
+    else:
+        # Field by field, so that what a pipeline has added meanwhile stays.
+        fields = container if isinstance(container, dict) else ItemAdapter(container)
+        for key in dropped:
+            fields.pop(key, None)
+        for key, value in contents.items():
+            if key not in fields or fields[key] is not value:
+                fields[key] = value

@@ -1,0 +1,132 @@
+"""Packs a job's output. What is too much to hold goes to the pool in pieces, which it files."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from itemadapter import ItemAdapter, is_item
+from scrapy import Request
+
+from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._process.wire import pickling, plain
+from scrapy_offparse._process.wire.messages import Piece
+from scrapy_offparse._process.wire.rows import Tabulator
+from scrapy_offparse._process.worker.borrower import Borrower
+from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._state.watch import Watch
+
+_LARGEST = 4 << 30
+
+
+class Spool:
+    def __init__(
+        self,
+        borrower: Borrower,
+        tabulator: Tabulator | None,
+        fingerprints: bool,
+        send: Callable[[bytes, bytes], None],
+    ) -> None:
+        self._borrower = borrower
+        self._tabulator = tabulator
+        self._fingerprints = fingerprints
+        self._send = send
+        self._bytes = 0
+        self._watches: list[Watch] = []
+        self.pieces = 0
+        self.held: set[int] = set()
+        """The ids of the objects in pieces that the callback still has."""
+        self.referred: set[int] = set()
+        """The ids of the lent objects that the output leads to."""
+
+    def pack(
+        self, recording: Recording, wrap: Callable[[Piece], object], *, as_rows: bool = True
+    ) -> pickling.Parcel:
+        borrower, known = self._borrower, self._borrower.transaction.known
+        tabulator = self._tabulator if as_rows else None
+        outputs, rows, moved = (tabulator or Tabulator()).tabulate(
+            recording.outputs,
+            known.references if tabulator else None,
+            self._fingerprints and self._tabulator is not None,
+        )
+        value = wrap(Piece(replace(recording, outputs=outputs), rows))
+        try:
+            parcel = pickling.pack(
+                borrower, value, known, exact=not borrower.vouched, referred=self.referred
+            )
+        except Exception as error:  # any object's own hooks may run here
+            refuse(self._blame(recording, error))
+        if moved and not moved.isdisjoint(map(id, parcel.objects.values())):
+            # Something else refers to a request, so it must be one object.
+            return self.pack(recording, wrap, as_rows=False)
+        if borrower.vouched:
+            borrower.keep_alive(parcel)
+        return parcel
+
+    def add(self, recording: Recording) -> None:
+        """Send a piece, and empty the recording."""
+        known = self._borrower.transaction.known
+        parcel = self.pack(recording, lambda piece: piece)
+        try:  # the earlier pieces will have been played by the time that this one is loaded
+            pickling.unpack(self._borrower, parcel.data, known)
+        except Exception as error:  # any object's own hooks may run here
+            refuse(f"yields something that can't be unpickled ({error!r})")
+        data, objects = parcel.data, parcel.objects
+        self._bytes += len(data)
+        if self._bytes > _LARGEST:
+            refuse("yields more than a worker can hold at once", excusable=True)
+        del parcel
+        recording.outputs.clear()
+        recording.effects.clear()
+        _keep_held(objects)
+        name = ("piece", self.pieces)
+        self.pieces += 1
+        self._watches.append(self._borrower.watch(list(objects.values()), list(known.references)))
+        self.held.update(self._watches[-1].ids)
+        known.add(name, objects)
+        self._send(data, plain.dumps((name, list(objects))))
+
+    def has_changed(self) -> bool:
+        """Whether the callback has changed an object that has left already."""
+        return any(watch.changed() for watch in self._watches)
+
+    def _blame(self, recording: Recording, error: Exception) -> str:
+        for output in recording.outputs:
+            if found := self._culprit(output, "", set()):
+                return f"yields something that can't be pickled: {found}"
+        return f"leaves behind something that can't be pickled ({error})"
+
+    def _culprit(self, value: Any, path: str, seen: set[int]) -> str | None:
+        """The innermost field that can't travel, and its type."""
+        borrower = self._borrower
+        try:
+            pickling.pack(borrower, value, borrower.transaction.known, exact=not borrower.vouched)
+        except Exception:  # any object's own hooks may run here
+            seen.add(id(value))
+            for label, part in _fields(value) if len(path) < 200 else ():
+                if id(part) not in seen and (found := self._culprit(part, path + label, seen)):
+                    return found
+            return f"a {type(value).__name__}{path and f' in the field {path}'}"
+        return None
+
+
+def _fields(value: Any) -> list[tuple[str, Any]]:
+    if type(value) in (list, tuple):
+        return [(f"[{index}]", part) for index, part in enumerate(value)]
+    if isinstance(value, Request):
+        return [(name, getattr(value, name)) for name in value.attributes]
+    if isinstance(value, dict) or is_item(value):
+        return [(f"[{key!r}]", part) for key, part in ItemAdapter(value).items()]
+    return []
+
+
+def _keep_held(objects: dict[int, Any]) -> None:
+    """Drop all but the objects that someone else refers to. A holder comes before what it holds."""
+    probe = {0: [None]}
+    alone = sys.getrefcount(probe[0])
+    for order in (sorted(objects), sorted(objects, reverse=True)):
+        for index in order:
+            if index in objects and sys.getrefcount(objects[index]) <= alone:
+                del objects[index]

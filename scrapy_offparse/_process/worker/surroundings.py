@@ -1,0 +1,87 @@
+"""Gives a job the state of the crawling process, and notices if the job changes it."""
+
+from __future__ import annotations
+
+import random
+from typing import Any, NoReturn
+
+from lxml import etree
+from twisted.internet.main import installReactor
+
+from scrapy_offparse._compat import runtime
+from scrapy_offparse._process.wire.messages import WAITS
+from scrapy_offparse._state import ambient, randomness
+from scrapy_offparse._state.kinds import Fixture
+from scrapy_offparse._state.refusal import refuse
+
+# Marked work has always been free to change these.
+_VOUCHED_FOR = (ambient.ENVIRONMENT, ambient.TIME_ZONE, ambient.XPATH_FUNCTIONS, "sys.path")
+
+
+class _NoLoop(Fixture):
+    """Takes the place of the reactor and the asyncio loop, on which a call would be lost."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        refuse(WAITS)
+
+
+class Surroundings:
+    def __init__(self, has_loop: bool) -> None:
+        self._loop = _NoLoop() if has_loop else None
+        self._set: dict[str, Any] = {}
+        self._xpath_functions: Any = None
+        self._unseeded = randomness.Unseeded()
+        self._random = random.getstate()
+        self._numpy: Any = None
+        runtime.xpath_registries()
+        installReactor(_NoLoop())
+
+    def start(self, lent: dict[str, Any], *, vouched: bool) -> None:
+        runtime.set_running_loop(None if vouched else self._loop)
+        if lent[ambient.XPATH_FUNCTIONS] is not self._xpath_functions:
+            self._xpath_functions = lent[ambient.XPATH_FUNCTIONS]
+            _register(self._xpath_functions)
+        for name, (read, write) in ambient.ACCESS.items():
+            if write and read() != lent[name]:
+                write(lent[name])
+                if read() != lent[name] and not vouched:
+                    refuse(f"depends on {name}, which a worker can't take on")
+        self._set = lent
+        self._random, self._numpy = random.getstate(), randomness.numpy_state()
+
+    def changed(self, *, vouched: bool) -> str | None:
+        for name, (read, write) in ambient.ACCESS.items():
+            if (write or name == ambient.XPATH_FUNCTIONS) and read() != self._set[name]:
+                self._xpath_functions = None
+                if not (vouched and name in _VOUCHED_FOR):
+                    return name
+        return None
+
+    def drew(self) -> bool:
+        """Whether the job drew from the ``random`` module. Refuses if that can't be right."""
+        if randomness.numpy_state() != self._numpy:
+            refuse("draws from numpy's shared generator, or is the first to load it")
+        if random.getstate() == self._random:
+            return False
+        if not self._unseeded.still_holds():
+            self.forget_seeds()
+            refuse("seeds the random module")
+        return True
+
+    def forget_seeds(self) -> None:
+        """What the user's modules seed as they are imported, the crawling process knows of."""
+        random.seed()
+        self._unseeded = randomness.Unseeded()
+
+
+def _register(namespaces: list[tuple[str | None, str | None, dict[str, Any]]]) -> None:
+    wanted = {uri: functions for uri, _, functions in namespaces}
+    for uri, _, functions in ambient.ACCESS[ambient.XPATH_FUNCTIONS][0]():
+        for name in functions.keys() - wanted.get(uri, {}).keys():
+            del etree.FunctionNamespace(uri)[name]
+    for uri, prefix, functions in namespaces:
+        registry: Any = etree.FunctionNamespace(uri)
+        registry.update(functions)
+        registry.prefix = prefix or None

@@ -1,0 +1,73 @@
+"""Decides whether a worker may keep a cache of its own for a ``functools.cache`` function."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from functools import lru_cache
+from types import FunctionType, ModuleType
+from typing import Any
+
+from scrapy_offparse._compat import runtime
+from scrapy_offparse._state import origins
+from scrapy_offparse._state.kinds import is_constant
+from scrapy_offparse._state.sites import read
+
+_IMPURE = frozenset(
+    {"print", "logging", "warnings", "uuid1", "uuid4", "random", "secrets", "input"}
+    | {"now", "utcnow", "today", "time", "monotonic", "perf_counter", "getpid"}
+    | {"open", "read_text", "read_bytes", "exists", "listdir", "glob", "environ", "getenv"}
+)
+_BY_COMPUTED_NAME = r"\b(?:setattr|vars)\((?!self\b|cls\b|type\()|(?<!self)\.__dict__"
+
+
+def results_to_lend(cached: Any) -> dict[Any, Any] | None:
+    """The cache's contents, or None if a worker would work out the very same."""
+    results = runtime.cached_results(cached)
+    if _is_pure(cached.__wrapped__, set()) and all(map(is_constant, results.values())):
+        return None
+    return results
+
+
+def _is_pure(function: Any, seen: set[int]) -> bool:
+    """Whether it depends on nothing but its arguments and constants."""
+    if id(function) in seen:
+        return True
+    seen.add(id(function))
+    if type(function) is runtime.CACHED_FUNCTION:
+        return _is_pure(function.__wrapped__, seen)
+    if not isinstance(function, FunctionType) or function.__closure__:
+        return False
+    facts, home = read(function), origins.home_of(function)
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    if not home or facts.names & _IMPURE or not all(map(is_constant, defaults)):
+        return False
+    if any(level or origins.is_user_module(name) for name, level in facts.imports):
+        return False
+    values = {name: vars(home)[name] for name in facts.globals if name in vars(home)}
+    return all(_stays(home, name, value, seen) for name, value in values.items())
+
+
+def _stays(home: ModuleType, name: str, value: Any, seen: set[int]) -> bool:
+    if _may_be_rebound(home.__name__, name):
+        return False
+    if isinstance(value, ModuleType):
+        return not origins.is_user_module(value.__name__)
+    if callable(value) and hasattr(value, "__module__") and origins.is_library_code(value):
+        return True
+    if callable(value):
+        return _is_pure(value, seen)
+    return is_constant(value) and not origins.is_user_module(type(value).__module__)
+
+
+@lru_cache(maxsize=1024)
+def _may_be_rebound(home: str, name: str) -> bool:
+    inside = re.compile(rf"\bglobal\b.*\b{name}\b|\bglobals\(\)|\bsys\.modules\b")
+    outside = re.compile(rf"\.{name}\s*(?:[-+*/|&:,]|=(?!=))|{_BY_COMPUTED_NAME}")
+    for each, module in origins.user_modules().items():
+        source = "".join(linecache.getlines(vars(module).get("__file__") or "", vars(module)))
+        if each == home and (not source or inside.search(source)):
+            return True
+        if home.rpartition(".")[2] in source and outside.search(source):
+            return True
+    return False
