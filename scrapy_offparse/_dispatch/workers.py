@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy_offparse import _machine
 from scrapy_offparse._compat import parts, runtime
 from scrapy_offparse._config import AUTO, Config
-from scrapy_offparse._stats import Ledger
+from scrapy_offparse._stats import Ledger, logger
 
 if TYPE_CHECKING:
     from scrapy_offparse._process.parent.client import Client
@@ -55,7 +55,14 @@ class Workers:
         if not self._most or not parts.passes("The process pool", runtime.self_test):
             self._make_client = None
             return None
-        self._client = self._make_client()
+        try:
+            self._client = self._make_client()
+        except Exception as error:  # the crawl can do without us
+            logger.debug("Preparing the workers failed.", exc_info=True)
+            message = "Worker processes can't start (%r), so the crawl goes on with threads."
+            self._ledger.say(logging.WARNING, message, error)
+            self._make_client = None
+            return None
         is_on_demand = config.pool == AUTO and not config.offload_all
         self._client.pool.grow_to(min(1 + is_busy, self._most) if is_on_demand else self._most)
         return self._client

@@ -85,7 +85,7 @@ def _name(component: object) -> str:
 
 
 def _is_stock(component: object, cls: Any) -> bool:
-    return type(component) is cls and _methods(cls).isdisjoint(vars(component))
+    return _methods(cls).isdisjoint(getattr(component, "__dict__", ())) and type(component) is cls
 
 
 @cache

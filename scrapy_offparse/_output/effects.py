@@ -16,13 +16,11 @@ def log(fields: dict[str, Any]) -> None:
         fields["exc_info"] = (type(error), error, error.__traceback__)
     if "message and args" in fields:
         fields["msg"], fields["args"] = fields.pop("message and args")
-    logger = logging.getLogger(fields["name"])
-    if logger.isEnabledFor(fields["levelno"]):
-        names = ("name", "levelno", "pathname", "lineno", "msg", "args", "exc_info", "funcName")
-        record = logging.getLogRecordFactory()(*map(fields.get, names), fields["stack_info"])
-        for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated"}:
-            setattr(record, name, fields[name])
-        logger.handle(record)
+    names = ("name", "levelno", "pathname", "lineno", "msg", "args", "exc_info", "funcName")
+    record = logging.getLogRecordFactory()(*map(fields.get, names), fields["stack_info"])
+    for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated"}:
+        setattr(record, name, fields[name])
+    logging.getLogger(record.name).handle(record)
 
 
 def write_stat(stats: object, method: str, args: Any, kwargs: Any) -> None:

@@ -52,7 +52,7 @@ def is_user_module(name: str) -> bool:
     module = sys.modules.get(name)
     if module is None:  # code that was loaded by hand
         return True
-    if not isinstance(module, ModuleType):
+    if not issubclass(type(module), ModuleType):  # some only pose as one
         return False
     path = namespace_of(module).get("__file__")
     if path is None and (folders := list(namespace_of(module).get("__path__") or ())):
@@ -97,7 +97,7 @@ def user_modules() -> dict[str, ModuleType]:
 def home_of(function: FunctionType) -> ModuleType | None:
     """The module whose globals a function uses. Generated code may have a dict of its own."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
-    is_home = isinstance(module, ModuleType) and namespace_of(module) is function.__globals__
+    is_home = issubclass(type(module), ModuleType) and namespace_of(module) is function.__globals__
     return module if is_home else None
 
 

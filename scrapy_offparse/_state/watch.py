@@ -7,7 +7,7 @@ import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from itertools import chain
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 from scrapy_offparse._compat import runtime
@@ -16,6 +16,7 @@ from scrapy_offparse._state import caches, origins
 from scrapy_offparse._state.kinds import ATOMS, Kind, Wrapper, kind_of
 
 _flat = chain.from_iterable
+_definition = attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
 
 
 class Edit(NamedTuple):
@@ -41,6 +42,7 @@ class Watch:
         self._dicts: list[dict[Any, Any]] = []
         self._objects: list[Any] = []
         self._opaque: list[object] = []
+        self._functions: list[object] = []
         self._holders: dict[int, Any] = {}
         """From the id of a ``__dict__`` to its object."""
         self.ids: set[int] = set()
@@ -95,7 +97,7 @@ class Watch:
             return [function.__wrapped__, *(results or {}).values()]
         inside = [self._attributes(function), function.__kwdefaults__]
         inside += [function.__defaults__, function.__closure__]
-        self._objects.append(function)
+        self._functions.append(function)
         if not origins.home_of(function):
             self._containers.append(function.__globals__)
             self._dicts.append(function.__globals__)
@@ -109,6 +111,7 @@ class Watch:
         self._values = list(_flat(map(dict.values, self._dicts)))
         self._referents = list(map(gc.get_referents, self._objects))
         self._dumps = list(map(self._dump, self._opaque))
+        self._definitions = list(_flat(map(_definition, self._functions)))
 
     def changed(self) -> bool:
         return not (
@@ -116,14 +119,19 @@ class Watch:
             and all(map(is_, self._items, _flat(self._containers)))
             and all(map(is_, self._values, _flat(map(dict.values, self._dicts))))
             and _same(list(_flat(self._referents)), gc.get_referents(*self._objects))
-            and self._dumps == list(map(self._dump, self._opaque))
+            and not self._has_changed_unseen()
         )
+
+    def _has_changed_unseen(self) -> bool:
+        definitions = _flat(map(_definition, self._functions))
+        is_same = all(map(is_, self._definitions, definitions))
+        return not is_same or self._dumps != list(map(self._dump, self._opaque))
 
     def edits(self) -> list[Edit] | None:
         """What has changed. None if it can't be put into words, as an iterator's progress."""
         if not self.changed():
             return []
-        if self._dumps != list(map(self._dump, self._opaque)):
+        if self._has_changed_unseen():
             return None
         edits, holders, start, first_value = [], {}, 0, 0
         for container, size in zip(self._containers, self._sizes, strict=True):
@@ -140,8 +148,6 @@ class Watch:
                 edits.append(Edit(container, items=_items(container)))
         for value, referents in zip(self._objects, self._referents, strict=True):
             if not _same(referents, gc.get_referents(value)):
-                if type(value) is types.FunctionType:
-                    return None
                 holders[id(value)] = value
         return edits + [Edit(holder, fields=_fields(holder)) for holder in holders.values()]
 

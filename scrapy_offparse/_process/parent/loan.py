@@ -7,7 +7,6 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,8 +15,8 @@ from scrapy_offparse._process.parent.lot import Lot, size_of
 from scrapy_offparse._process.parent.pool import Shared
 from scrapy_offparse._process.parent.terms import Terms
 from scrapy_offparse._process.wire import pickling
-from scrapy_offparse._process.wire.messages import Counted, Lending, Tabled
-from scrapy_offparse._process.wire.pickling import CannotTravel, Known, Later, Parcel
+from scrapy_offparse._process.wire.messages import Counted, Lending, ModuleName, Tabled
+from scrapy_offparse._process.wire.pickling import CannotTravel, Known, Parcel
 from scrapy_offparse._state import members, origins
 from scrapy_offparse._state.places import ABSENT, AMBIENT, SPIDER, Place, describe, key_of
 from scrapy_offparse._state.reach import Reach
@@ -138,7 +137,9 @@ class Loan:
         forms = [self.terms.form_of(*pair) for pair in zip(places, values, strict=True)]
         classes = [_outline(owner) for owner in owners if isinstance(owner, type)]
         # A module that merely owns a global is not in the code's hands.
-        named = [(_by_name(o) if isinstance(o, ModuleType) else o, name) for o, name in places]
+        named = [
+            (ModuleName(o.__name__) if isinstance(o, ModuleType) else o, name) for o, name in places
+        ]
         lending = Lending(named, forms, classes, sorted(self.reach.submodules) if owners else [])
         if known is None:
             spider = self._lender.spider
@@ -211,10 +212,6 @@ class Loan:
         if names != self._said:
             self._said = names
             logger.debug("%s is lent %s.", self._name, names)
-
-
-def _by_name(module: ModuleType) -> Later:
-    return Later(import_module, module.__name__)
 
 
 def _outline(cls: type) -> tuple[type, dict[str, bool], str]:

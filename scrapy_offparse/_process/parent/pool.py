@@ -230,7 +230,7 @@ class Pool:
 
     def _serve(self, worker: _Worker) -> tuple[bool, str]:
         """See one process through its life. Returns whether it got ready, and how it ended."""
-        child, started, retired = worker.child, False, False
+        child, started, retired = worker.child, False, 0
         with self._lock:
             self._workers.append(worker)
             if self._stopping.is_set():
@@ -256,7 +256,7 @@ class Pool:
         how = child.reap()
         with self._lock:
             why = "recycled" if retired else self._settle(worker, how)
-            if started and not self._stopping.is_set():
+            if started and retired != channel.SPOILT and not self._stopping.is_set():
                 self._observer.worker_ended(why, how)
             for job in worker.jobs:
                 job.start_over()
@@ -264,8 +264,8 @@ class Pool:
             self._dispatch()
         return started, how
 
-    def _handle(self, worker: _Worker, message: list[bytes]) -> bool:
-        """Returns whether that was the worker's last message."""
+    def _handle(self, worker: _Worker, message: list[bytes]) -> int:
+        """Returns why that was the worker's last message, or 0."""
         kind, job = message[0], worker.jobs[0]
         if kind == channel.STARTED:
             worker.has_begun = True
@@ -291,8 +291,8 @@ class Pool:
                 self._start_clock(worker, has_begun=has_next)
                 self._dispatch()
             job.on_end(End.DONE)
-            return bool(retiring)
-        return False
+            return int(retiring)
+        return 0
 
     @staticmethod
     def _settle(worker: _Worker, how: str) -> str:

@@ -12,7 +12,9 @@ SETUP, JOB, ANSWER = b"setup", b"job", b"answer"
 # From a worker:
 READY, STARTED, QUESTION, CHUNK, RESULT = b"ready", b"started", b"question", b"chunk", b"result"
 # Ends a result: resident memory, CPU seconds, whether the worker exits, whether it has a next job.
-USAGE = struct.Struct("!Qd??")
+USAGE = struct.Struct("!QdB?")
+SPOILT = 2
+"""Why a worker exits, if it isn't 1, for its memory."""
 
 _COUNT = struct.Struct("!I")
 _WORTH_JOINING = 1 << 18

@@ -68,6 +68,12 @@ class Tabled:
     is_mirrored: bool
 
 
+class ModuleName(NamedTuple):
+    """In place of a module that owns a lent global. The code may not hold the module itself."""
+
+    name: str
+
+
 class Lending(NamedTuple):
     places: list[Place]
     values: list[Any]

@@ -21,6 +21,7 @@ from scrapy_offparse._process.wire.messages import (
     Counted,
     Imported,
     Lending,
+    ModuleName,
     Refused,
     Setup,
     Tabled,
@@ -145,8 +146,6 @@ class Borrower(rebuild.Side):
         return self._classes[token]
 
     def reduce_class(self, cls: type) -> pickling.Reduced:
-        if "spider" in self._fixtures and cls is type(self._fixtures["spider"]):
-            return type, (self._fixtures["spider"],)
         if cls in self._tokens:
             return rebuild.defined, (self._tokens[cls],)
         return pickling.by_value(cls)
@@ -225,6 +224,9 @@ class Borrower(rebuild.Side):
 
     def open(self, data: bytes) -> Unpacked:
         lending, objects = self.unpack(data)
+        for index, (owner, name) in enumerate(lending.places):
+            if type(owner) is ModuleName:
+                lending.places[index] = import_module(owner.name), name
         for name in lending.submodules:
             import_module(name)
         watches = []
@@ -272,6 +274,8 @@ class Borrower(rebuild.Side):
                 self.ambient[name] = value
             elif owner == SETTINGS:
                 self._settings.lent[name] = value
+            elif place[0] is type(spider) and name in standin.HOOKS:
+                standin.own_hooks[name] = value
             elif owner != SPIDER:
                 put(place[0], name, value)
             elif name not in transaction.assigned:

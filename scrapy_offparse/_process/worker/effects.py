@@ -10,13 +10,14 @@ import shutil
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from scrapy_offparse._process.wire.messages import OUTSIDE
 from scrapy_offparse._process.worker import imports
 from scrapy_offparse._state import origins
-from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._state.refusal import NeedsReactor, refusals, refuse
 
 _HARMLESS = (
     *("import", "exec", "compile", "marshal.", "object.", "builtins.id", "sys.", "cpython."),
@@ -55,17 +56,19 @@ _NOT_AT_IMPORT = (
     - {"os.mkdir", "socket.getaddrinfo"}
     - {event for event in _WORDS if event.startswith("_thread")}
 )
+STARTS_THREAD = f"starts a thread, an effect {OUTSIDE}"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class _Thread(threading.local):
     runs_jobs = False
+    is_stray = False
 
 
 class Effects:
     def __init__(self) -> None:
         self.thread = _Thread()
-        self.is_vouched = False
+        self.is_vouched = self.forbids_threads = False
         self.happened = False
         self._temporary: list[str] = []
         self._harmless: set[str] = set()
@@ -78,6 +81,14 @@ class Effects:
                 judge(event, args)
 
         sys.addaudithook(hook)
+        threading.setprofile(self._on_new_thread)
+
+    def _on_new_thread(self, *_: Any) -> None:
+        """Before 3.12 Python doesn't announce a thread. It then runs, but can have no effect."""
+        sys.setprofile(None)
+        if self.forbids_threads and not threading.current_thread().name.startswith("offparse"):
+            self.thread.runs_jobs = self.thread.is_stray = True
+            refusals.append(NeedsReactor(STARTS_THREAD))
 
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_HARMLESS):
@@ -89,7 +100,7 @@ class Effects:
             return
         if module:
             return _at_import(module, event, args)
-        if self.is_vouched:
+        if self.is_vouched and not self.thread.is_stray:
             self.happened = True
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
@@ -112,11 +123,20 @@ class Effects:
         path = os.path.abspath(os.fsdecode(path))
         return any(path == own or path.startswith(own + os.sep) for own in self._temporary)
 
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """For our own work on the thread that runs jobs."""
+        self.thread.runs_jobs = False
+        try:
+            yield
+        finally:
+            self.thread.runs_jobs = True
+
     def clear_up(self) -> bool:
         """Remove the temporary files that a job has left, and say whether there were any."""
         left = [path for path in self._temporary if os.path.lexists(path)]
         for path in left:
-            with suppress(OSError):
+            with suppress(OSError), self.allowed():
                 shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
         self._temporary.clear()
         return bool(left)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import threading
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -34,7 +35,7 @@ from scrapy_offparse._process.wire.messages import (
 from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._process.worker.borrower import Borrower, Unpacked
 from scrapy_offparse._process.worker.capture import Capture
-from scrapy_offparse._process.worker.effects import Effects
+from scrapy_offparse._process.worker.effects import STARTS_THREAD, Effects
 from scrapy_offparse._process.worker.imports import Finder
 from scrapy_offparse._process.worker.spool import Spool
 from scrapy_offparse._process.worker.store import Store
@@ -67,6 +68,9 @@ class Runner:
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._loans: dict[bytes, tuple[bytes, Unpacked]] = {}
         self.effects = Effects()
+        self.is_spoilt = False
+        """Whether a job has left a thread behind, which only the end of the process can stop."""
+        self._threads: set[threading.Thread] = set()
         self._edited = False
         self._loaded = self._loaded_at_last_job = -1
 
@@ -75,6 +79,7 @@ class Runner:
     ) -> list[bytes]:
         """The report and the rest of the result."""
         self._store.add(updates)
+        self.effects.forbids_threads = False
         self._finder.is_loaded_at_home = partial(self._borrower.request, Topic.MODULE, None)
         refusals.clear()
         try:
@@ -88,6 +93,7 @@ class Runner:
             )
         finally:
             whole = self._borrower.transaction.whole
+            self.is_spoilt = self._has_strays()
             self._capture.is_on = self.effects.is_vouched = False
             self.effects.clear_up()
             self._borrower.begin()
@@ -137,8 +143,10 @@ class Runner:
         transaction.watch(label, CARRIED, borrower.watch(roots))
         spool = Spool(borrower, self._tabulator, call.fingerprint, self._send)
 
-        self._surroundings.start(borrower.ambient, vouched=call.vouched)
+        with self.effects.allowed():
+            self._surroundings.start(borrower.ambient, vouched=call.vouched)
         self._capture.start()
+        self._threads, self.effects.forbids_threads = set(threading.enumerate()), not call.vouched
         start = time.thread_time()
         with borrower.running():
             meta = request.meta if request and call.late_depth else {}
@@ -200,6 +208,9 @@ class Runner:
             outputs.clear()
             most = _OUTPUTS_IN_A_PIECE
 
+    def _has_strays(self) -> bool:
+        return self.effects.forbids_threads and not self._threads.issuperset(threading.enumerate())
+
     def _check_process(self, call: Call) -> None:
         """Refuses if the job has left a trace in the process, or depends on one."""
         report = self._borrower.transaction.report
@@ -207,6 +218,8 @@ class Runner:
         changed = self._surroundings.changed(vouched=call.vouched)
         if refusals:
             raise refusals[0]
+        if self._has_strays():
+            refuse(STARTS_THREAD)
         report.acted = self.effects.happened or self._finder.acted_unseen
         if changed or (in_output and not call.vouched):
             refuse(f"changes {changed or in_output}")

@@ -91,7 +91,9 @@ class _Worker:
             threading.stack_size(_STACK_BYTES)
             channel.send(self._writer, [channel.READY])
             while True:
-                thread = threading.Thread(target=self._work, args=(runner, setup.max_memory))
+                thread = threading.Thread(
+                    target=self._work, args=(runner, setup.max_memory), name="offparse-job"
+                )
                 thread.start()
                 thread.join()
         except BaseException:
@@ -110,7 +112,7 @@ class _Worker:
                 result = runner.run(*parts)
                 del parts
                 memory = self._process.memory_info().rss
-                retiring = 0 < max_memory < memory
+                retiring = channel.SPOILT if runner.is_spoilt else int(0 < max_memory < memory)
                 self._is_announced = not retiring and not self._jobs.empty()
                 seconds = time.thread_time() - start
                 usage = channel.USAGE.pack(memory, seconds, retiring, self._is_announced)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from types import FunctionType, MethodType
@@ -19,7 +20,7 @@ from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.worker.guards import Guard
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.kinds import Fixture
-from scrapy_offparse._state.places import ABSENT, namespace_of
+from scrapy_offparse._state.places import ABSENT, bind, namespace_of
 from scrapy_offparse._state.refusal import refuse
 
 
@@ -33,54 +34,65 @@ class Source(Protocol):
     def fixture(self, name: str) -> Any: ...
 
 
+HOOKS = ("__getattribute__", "__setattr__", "__delattr__")
+own_hooks: dict[str, Any] = {}
+"""Those that the spider's class has itself. Ours stand in their place, and call them."""
 _methods: dict[str, MethodType] = {}
 """Each is one object, so that requests for the same callback can share a row's model."""
 
 
 def make_spider(cls: Any, source: Source) -> Any:
-    """An instance of a subclass that sees every attribute access. No ``__init__`` runs."""
+    """An instance whose class sees every access to its attributes. No ``__init__`` runs."""
+    if origins.is_library_code(cls):
+        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+        cls = types.new_class(cls.__name__, (cls,), exec_body=lambda space: space.update(names))
     slots, libraries = slots_of(cls), _library_methods(cls)
+    own_hooks.update({name: vars(cls)[name] for name in HOOKS if name in vars(cls)})
+
+    def inherited(name: str) -> Any:
+        return own_hooks.get(name) or getattr(super(cls, cls), name)
 
     def __getattribute__(self: Any, name: str) -> Any:
-        if name == "__class__":
-            return cls
-        if name in ("__dict__", "__reduce_ex__") or name in slots:
-            refuse(f"uses self.{name}")
-        source.need_attribute(name)
-        value = namespace_of(self).get(name, ABSENT)
-        if type(value) is Guard:
-            return value.fetch()
-        if value is ABSENT and (name in source.methods or libraries(name)):
-            if name == spiders.BUILD_REQUEST and source.is_quick and _builds_as_stock(cls):
-                return functools.partial(quick.build_request, self)
-            return method_of(self, name)
-        return cls.__getattribute__(self, name)
+        if self is spider and name != "__class__":
+            if name in ("__dict__", "__reduce_ex__") or name in slots:
+                refuse(f"uses self.{name}")
+            source.need_attribute(name)
+            value = namespace_of(self).get(name, ABSENT)
+            if type(value) is Guard:
+                return value.fetch()
+            if value is ABSENT and (name in source.methods or libraries(name)):
+                if name == spiders.BUILD_REQUEST and source.is_quick and _builds_as_stock(cls):
+                    return functools.partial(quick.build_request, self)
+                return method_of(self, name)
+        return inherited("__getattribute__")(self, name)
 
     def __setattr__(self: object, name: str, value: object) -> None:
-        guard = namespace_of(self).get(name)
-        if type(guard) is Guard and guard.content is value is not None:
-            return  # the end of a sum
-        if name in slots or name in ("__class__", "__dict__"):
-            refuse(f"changes self.{name}")
-        source.need_attribute(name, reads=not _is_plain_store(cls, name))
-        cls.__setattr__(self, name, value)
+        store = inherited("__setattr__")
+        if self is spider:
+            guard = namespace_of(self).get(name)
+            if type(guard) is Guard and guard.content is value is not None:
+                return  # the end of a sum
+            if name in slots or name in ("__class__", "__dict__"):
+                refuse(f"changes self.{name}")
+            is_plain = store is object.__setattr__ and not hasattr(
+                type(_member(cls, name)), "__set__"
+            )
+            source.need_attribute(name, reads=not is_plain)
+        store(self, name, value)
 
     def __delattr__(self: object, name: str) -> None:
-        if name in slots:
-            refuse(f"changes self.{name}")
-        source.need_attribute(name)
-        cls.__delattr__(self, name)
+        if self is spider:
+            if name in slots:
+                refuse(f"changes self.{name}")
+            source.need_attribute(name)
+        inherited("__delattr__")(self, name)
 
-    members = {
-        "__getattribute__": __getattribute__,
-        "__setattr__": __setattr__,
-        "__delattr__": __delattr__,
-        "__module__": cls.__module__,
-        "__qualname__": cls.__qualname__,
-    }
-    guarded: Any = types.new_class(cls.__name__, (cls,), exec_body=lambda ns: ns.update(members))
-    guarded.__abstractmethods__ = frozenset()  # what implements them may not be lent yet
-    return object.__new__(guarded)
+    for hook in (__getattribute__, __setattr__, __delattr__):
+        bind(cls, hook.__name__, hook)
+    if inspect.isabstract(cls):  # what implements its methods may not be lent yet
+        cls.__abstractmethods__ = frozenset()
+    spider = object.__new__(cls)
+    return spider
 
 
 def _member(cls: type, name: str) -> Any:
@@ -102,15 +114,9 @@ def _builds_as_stock(cls: type) -> bool:
     return _member(cls, spiders.BUILD_REQUEST) is getattr(CrawlSpider, spiders.BUILD_REQUEST)
 
 
-def _is_plain_store(cls: Any, name: str) -> bool:
-    return cls.__setattr__ is object.__setattr__ and not hasattr(
-        type(_member(cls, name)), "__set__"
-    )
-
-
 def method_of(spider: Any, name: str) -> MethodType:
     if name not in _methods:
-        cls = spider.__class__
+        cls = type(spider)
         member = _member(cls, name)
         is_library = isinstance(member, FunctionType) and origins.is_library_code(member)
         # A gate would add a frame, which shifts the place that log() reports its warning at.
