@@ -17,6 +17,7 @@ import scrapy
 ROOT = Path(__file__).parent.parent
 OFFLINE = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
 MIDDLEWARE = {"scrapy_offparse.OffloadMiddleware": 543}
+ADDON = {"scrapy_offparse.Addon": 500}
 POOLS = ("thread", "process")
 REACTORS = {
     "asyncio": {},
@@ -29,6 +30,7 @@ STABLE_STATS = (
     *("user/", "finish_reason", "item_", "spider_exceptions/", "dupefilter/", "retry/"),
     *("httperror/", "request_depth", "downloader/response_status", "downloader/request_method"),
     *("scheduler/enqueued", "scheduler/unserializable", "log_count/WARNING", "log_count/ERROR"),
+    *("offsite/", "urllength/", "depth/"),
 )
 
 
@@ -37,7 +39,8 @@ def settings_for(pool, **settings):
     if pool == "stock":
         return {**OFFLINE, "OFFPARSE_ENABLED": False, **settings}
     ours = {"OFFPARSE_POOL": pool, "OFFPARSE_MIN_SIZE": 0, "OFFPARSE_WORKERS": 2}
-    merged = {**OFFLINE, **ours, "DOWNLOADER_MIDDLEWARES": MIDDLEWARE, **settings}
+    enabled = {"ADDONS": ADDON} if pool == "auto" else {"DOWNLOADER_MIDDLEWARES": MIDDLEWARE}
+    merged = {**OFFLINE, **ours, **enabled, **settings}
     return {name: value for name, value in merged.items() if value is not None}
 
 
@@ -67,7 +70,10 @@ def is_gone(process):
 
 
 class Crawl:
-    """A running crawl. Keyword arguments in capitals are settings, the others the spider's."""
+    """A running crawl. Keyword arguments in capitals are settings, the others the spider's.
+
+    Recording the requests switches sifting off. ``WITNESS_REQUESTS=False`` leaves it on.
+    """
 
     def __init__(self, spiders, pool, env=None, **keywords):
         spiders = spiders if isinstance(spiders, list) else [spiders]
@@ -183,6 +189,7 @@ class Result:
         return "process" if pid != self.pid else "reactor" if thread == "MainThread" else "thread"
 
     def said(self, text="", level=None):
-        """Our own log lines that contain some text."""
+        """Our own log lines that contain some text. Those at DEBUG only if asked for."""
+        levels = [level] if level else ["INFO", "WARNING", "ERROR"]
         lines = (log for log in self.logs if log[0] == "scrapy_offparse")
-        return [log[2] for log in lines if text in log[2] and level in (None, log[1])]
+        return [log[2] for log in lines if text in log[2] and log[1] in levels]

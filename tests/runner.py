@@ -24,7 +24,10 @@ class Witness(logging.Handler):
     def __init__(self, crawler, file):
         super().__init__()
         self.crawler, self.file = crawler, file
-        for name in ("item_scraped", "request_scheduled", "spider_error", "engine_stopped"):
+        names = ["item_scraped", "spider_error", "engine_stopped"]
+        for name in names + ["request_scheduled"] * crawler.settings.getbool(
+            "WITNESS_REQUESTS", True
+        ):
             crawler.signals.connect(getattr(self, name), getattr(signals, name))
 
     def write(self, kind, value):

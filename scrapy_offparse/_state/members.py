@@ -49,6 +49,11 @@ def hidden_functions(cls: type) -> Iterator[FunctionType]:
             pending += gc.get_referents(value)
 
 
+def is_model(cls: type) -> bool:
+    """Whether it is pydantic's, which keeps defaults where no loan reaches them."""
+    return "__pydantic_fields__" in vars(cls) or "__fields__" in vars(cls)
+
+
 def has_hidden_state(cls: type) -> bool:
     """Whether a pydantic model's fields lead to state, of which a worker has a copy of its own."""
     namespace = vars(cls)

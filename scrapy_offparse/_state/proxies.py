@@ -48,13 +48,14 @@ class CounterProxy(Sum):
         self.was_read = True
         return self._value
 
-    def start_sum(self) -> Sum:
+    def start_sum(self, holder: object) -> Sum:
+        """``holder`` is what the statement is to store back."""
         before = self.additions
 
         def unchanged() -> CounterProxy:
             return self if self.additions == before else self._give_up()
 
-        return Sum(lambda amount: unchanged()._note(amount), lambda: unchanged().read())
+        return Sum(lambda amount: unchanged()._note(amount) and holder, lambda: unchanged().read())
 
     def _note(self, amount: Any) -> CounterProxy:
         # Floats round at each step, so only whole numbers can be added up beforehand.

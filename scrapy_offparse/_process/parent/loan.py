@@ -217,7 +217,7 @@ class Loan:
 def _outline(cls: type) -> tuple[type, dict[str, bool], str]:
     names = {n: inspect.isdatadescriptor(vars(cls)[n]) for n in members.lent_members(cls)}
     is_imported = origins.is_found_by_name(cls) and origins.is_importable(cls.__module__)
-    return cls, names, origins.defaults_of(cls) if is_imported else ""
+    return cls, names, origins.defaults_of(cls) if is_imported and members.is_model(cls) else ""
 
 
 def _methods_of(cls: type) -> frozenset[str]:

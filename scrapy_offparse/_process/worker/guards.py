@@ -36,7 +36,8 @@ class Guard(Fixture):
         """What the calling line gets."""
         content, use = self.content, use_of_attribute(caller(), self.name)
         if type(content) is CounterProxy:
-            return content.start_sum() if use is Use.ADD and from_owner else content.read()
+            holder = content if isinstance(self.owner, ModuleType) else self
+            return content.start_sum(holder) if use is Use.ADD and from_owner else content.read()
         if type(content) is TableProxy and not use & ~(BY_ENTRY | Use.STORE):
             return content
         self._give_up()

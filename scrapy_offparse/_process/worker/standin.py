@@ -69,8 +69,7 @@ def make_spider(cls: Any, source: Source) -> Any:
     def __setattr__(self: object, name: str, value: object) -> None:
         store = inherited("__setattr__")
         if self is spider:
-            guard = namespace_of(self).get(name)
-            if type(guard) is Guard and guard.content is value is not None:
+            if type(value) is Guard and value is namespace_of(self).get(name):
                 return  # the end of a sum
             if name in slots or name in ("__class__", "__dict__"):
                 refuse(f"changes self.{name}")
