@@ -8,10 +8,15 @@ import pytest
 
 from tests.crawling import Crawl, crawl, is_gone, like_stock, wait_until
 from tests.spiders.common import Titles
-from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky
+from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky, Unruly
 
 PAGES = 10
 OTHERS = [page for page in range(PAGES) if page != BAD_PAGE]
+
+
+@pytest.fixture(params=["process", pytest.param("auto", marks=pytest.mark.slow)])
+def pool(request):
+    return request.param
 
 
 def pages(result):
@@ -19,8 +24,8 @@ def pages(result):
 
 
 @pytest.mark.parametrize("fault", ["mid-job", "while sending"])
-def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, tmp_path, fault):
-    ours = crawl(Flaky, "process", start_urls=site.pages(PAGES), fault=fault, folder=str(tmp_path))
+def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, pool, tmp_path, fault):
+    ours = crawl(Flaky, pool, start_urls=site.pages(PAGES), fault=fault, folder=str(tmp_path))
     assert pages(ours) == list(range(PAGES))
     assert sum(log[0] == "flaky" for log in ours.logs) == PAGES
     assert ours.places() == {"process"}
@@ -28,9 +33,9 @@ def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, tmp_p
     assert ours.stats["offparse/workers/crashed"] == 1
 
 
-def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site):
+def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site, pool):
     urls = site.pages(PAGES)
-    ours = crawl(Faulty, "process", start_urls=urls, fault="segfault")
+    ours = crawl(Unruly, pool, start_urls=urls, fault="segfault")
     assert pages(ours) == OTHERS
     assert ours.places() == {"process"}
     (error,) = ours.errors
@@ -39,9 +44,9 @@ def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site):
     assert ours.stats["offparse/workers/crashed"] == 2
 
 
-def test_an_idle_worker_that_is_killed_is_replaced(site):
+def test_an_idle_worker_that_is_killed_is_replaced(site, pool):
     urls = [*site.pages(1), f"{site.url}/page/1?delay=3"]
-    with Crawl(Titles, "process", start_urls=urls, OFFPARSE_WORKERS=1) as running:
+    with Crawl(Titles, pool, start_urls=urls, OFFPARSE_WORKERS=1) as running:
         (first,) = wait_until(lambda: running.so_far().items)
         psutil.Process(first["at"][0]).kill()
         ours = running.result()
@@ -51,9 +56,9 @@ def test_an_idle_worker_that_is_killed_is_replaced(site):
 
 
 @pytest.mark.parametrize("fault", ["loop", "regex"])
-def test_an_endless_job_is_one_timeout(site, fault):
+def test_an_endless_job_is_one_timeout(site, pool, fault):
     urls = site.pages(PAGES)
-    ours = crawl(Faulty, "process", start_urls=urls, fault=fault, OFFPARSE_TIMEOUT=2)
+    ours = crawl(Faulty, pool, start_urls=urls, fault=fault, OFFPARSE_TIMEOUT=2)
     assert pages(ours) == OTHERS
     (error,) = ours.errors
     assert error["types"][:2] == ["WorkerTimeout", "OffparseError"]
@@ -61,28 +66,28 @@ def test_an_endless_job_is_one_timeout(site, fault):
     assert ours.stats["offparse/workers/timed_out"] == 1
 
 
-def test_a_page_that_takes_forever_to_parse_is_one_timeout(site):
+def test_a_page_that_takes_forever_to_parse_is_one_timeout(site, pool):
     bad = site.serve(b"<p " + b" ".join(b"a%d=1" % n for n in range(300_000)) + b">")
-    ours = crawl(Titles, "process", start_urls=[bad, *site.pages(3)], OFFPARSE_TIMEOUT=2)
+    ours = crawl(Titles, pool, start_urls=[bad, *site.pages(3)], OFFPARSE_TIMEOUT=2)
     assert pages(ours) == [0, 1, 2]
     assert [(error["types"][0], error["url"]) for error in ours.errors] == [("WorkerTimeout", bad)]
 
 
-def test_time_spent_queued_does_not_count(site):
+def test_time_spent_queued_does_not_count(site, pool):
     options = {"pause": 0.4, "OFFPARSE_TIMEOUT": 2, "OFFPARSE_WORKERS": 1}
-    ours = crawl(Faulty, "process", start_urls=site.pages(8), **options)
+    ours = crawl(Faulty, pool, start_urls=site.pages(8), **options)
     assert pages(ours) == list(range(8))
     assert ours.places() == {"process"}
 
 
-def test_workers_that_cannot_start_give_way_to_threads(site, tmp_path):
+def test_workers_that_cannot_start_give_way_to_threads(site, pool, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
         "if '-c' in sys.orig_argv:\n"
         f"    print(file=open({str(tmp_path / 'starts')!r}, 'a'), flush=True)\n"
         "    os._exit(5)\n"
     )
-    ours = crawl(Titles, "process", env={"PYTHONPATH": str(tmp_path)}, start_urls=site.pages(PAGES))
+    ours = crawl(Titles, pool, env={"PYTHONPATH": str(tmp_path)}, start_urls=site.pages(PAGES))
     assert pages(ours) == list(range(PAGES))
     assert ours.stats["offparse/trees/built"] == PAGES
     (warning,) = ours.said(level="WARNING")
@@ -90,28 +95,28 @@ def test_workers_that_cannot_start_give_way_to_threads(site, tmp_path):
     assert len((tmp_path / "starts").read_text()) <= 6
 
 
-def test_a_leaking_worker_is_replaced_between_jobs(site):
+def test_a_leaking_worker_is_replaced_between_jobs(site, pool):
     options = {"OFFPARSE_WORKER_MAX_MEMORY_MB": 200, "OFFPARSE_WORKERS": 1}
-    ours = crawl(Leaky, "process", start_urls=site.pages(PAGES), **options)
+    ours = crawl(Leaky, pool, start_urls=site.pages(PAGES), **options)
     assert pages(ours) == list(range(PAGES))
     assert not ours.errors and not ours.stats["offparse/workers/crashed"]
     assert ours.stats["offparse/workers/recycled"] >= 1
     assert 200 << 20 < ours.stats["offparse/workers/memory_max"] < 240 << 20
 
 
-def test_output_below_python_appears_and_spares_the_channel(site, tmp_path):
+def test_output_below_python_appears_and_spares_the_channel(site, pool, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nif '-c' in sys.orig_argv: print(end='x')"
     )
     options = {"fault": "raw output", "env": {"PYTHONPATH": str(tmp_path)}}
-    ours = like_stock(Faulty, "process", start_urls=site.pages(PAGES), **options)
+    ours = like_stock(Unruly, pool, start_urls=site.pages(PAGES), **options)
     assert ours.stdout == "from a C library\nfrom a child\n"
     assert ours.places() == {"process"}
 
 
-def test_sys_exit_is_one_error_and_the_worker_goes_on(site):
+def test_sys_exit_is_one_error_and_the_worker_goes_on(site, pool):
     options = {"fault": "exit", "OFFPARSE_WORKERS": 1}
-    ours = crawl(Faulty, "process", start_urls=site.pages(PAGES), **options)
+    ours = crawl(Faulty, pool, start_urls=site.pages(PAGES), **options)
     assert pages(ours) == list(range(PAGES))
     assert ours.stdout == "leaving\n"
     assert [error["cause"] for error in ours.errors] == ["SystemExit(7)"]
@@ -121,9 +126,9 @@ def test_sys_exit_is_one_error_and_the_worker_goes_on(site):
 @pytest.mark.parametrize(
     ("number", "moment"), [(signal.SIGINT, "running"), (signal.SIGTERM, "running"), (2, "starting")]
 )
-def test_a_graceful_stop_loses_nothing_and_resumes(site, tmp_path, number, moment):
+def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, tmp_path, number, moment):
     options = {"start_urls": site.pages(1, of=150), "JOBDIR": str(tmp_path)}
-    with Crawl(Follower, "process", **options) as running:
+    with Crawl(Follower, pool, **options) as running:
         if moment == "starting":
             wait_until(lambda: running.process.children() and running.so_far().requests)
         else:
@@ -133,14 +138,14 @@ def test_a_graceful_stop_loses_nothing_and_resumes(site, tmp_path, number, momen
     assert first.stats["finish_reason"] == "shutdown"
     assert len(first.items) == first.stats["response_received_count"] < 150
     assert not first.errors and not first.stats["offparse/workers/crashed"]
-    second = crawl(Follower, "process", **options)
+    second = crawl(Follower, pool, **options)
     assert sorted(pages(first) + pages(second)) == list(range(150))
     assert first.places() | second.places() == {"process"}
 
 
 @pytest.mark.parametrize("ending", ["killed", "second Ctrl-C"])
-def test_no_worker_outlives_the_crawl(site, ending):
-    with Crawl(Faulty, "process", start_urls=site.pages(PAGES), fault="regex") as running:
+def test_no_worker_outlives_the_crawl(site, pool, ending):
+    with Crawl(Unruly, pool, start_urls=site.pages(PAGES), fault="regex") as running:
         wait_until(lambda: "stuck" in running.so_far().stdout)
         workers = running.process.children()
         assert len(workers) == 2
@@ -154,9 +159,9 @@ def test_no_worker_outlives_the_crawl(site, ending):
         wait_until(lambda: all(map(is_gone, workers)), seconds=2)
 
 
-def test_workers_listen_on_no_port(site):
+def test_workers_listen_on_no_port(site, pool):
     urls = [*site.pages(1), f"{site.url}/page/1?delay=30"]
-    with Crawl(Titles, "process", start_urls=urls) as running:
+    with Crawl(Titles, pool, start_urls=urls) as running:
         wait_until(lambda: running.so_far().items)
         family = [running.process, *running.process.children()]
         sockets = [socket for process in family for socket in process.net_connections("all")]

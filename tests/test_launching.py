@@ -1,6 +1,7 @@
 """However a crawl is started, its workers get the user's code, and its top level runs once."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -83,6 +84,7 @@ class Script(Base):
 """
 LAUNCH = """
 import json
+import re
 from scrapy.crawler import CrawlerProcess
 process = CrawlerProcess(json.loads(os.environ["SETTINGS"]))
 process.crawl(Script)
@@ -159,12 +161,12 @@ def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch
 def test_a_scripts_crawler_process_holds_back_only_a_callback_that_uses_it(
     tmp_path, start, monkeypatch
 ):
-    # So large that it can't be compared at every step, which blames the callback for any change.
-    source = SPIDER + "\nTABLE = list(range(3_000_000))\n"
-    source = source.replace("RESULTS.append(number(response))", "print(len(process.crawlers))")
+    source = SPIDER.replace("RESULTS.append(number(response))", "print(len(process.crawlers))")
     items, moved, ours = launch(tmp_path, "script", "process", monkeypatch, source)
     assert ours.stdout == "top level\n1\nclosed [] 1\n"
-    assert "Script.collect" in ours.stderr and "Script.page " not in ours.stderr
+    assert re.findall(r"(\S+) uses .*, so it runs on the reactor", ours.stderr) == [
+        "Script.collect"
+    ]
     assert moved >= len(items) - 2 > 0
 
 
@@ -227,7 +229,7 @@ def test_inspect_response(project, monkeypatch):
     monkeypatch.setenv("SCRAPY_PYTHON_SHELL", "python")
     done = project("crawl", "tools", "-a", "action=inspect", typed="print(response.css('h1'))\n")
     assert "<h1>Page 0</h1>" in done.stdout
-    assert "Tools.parse opens a shell, so it runs on the reactor" in done.stderr
+    assert re.search(r"Tools.parse opens a shell \(.*tools.py:\d+\), so it runs on the", done.stderr)
 
 
 def test_pdb_gets_the_callbacks_own_frame(project):

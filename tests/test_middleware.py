@@ -83,8 +83,13 @@ def test_processes_without_the_mixin_warn_once_and_use_threads(site):
     ("spider", "settings", "message"),
     [
         (Titles, {"DOWNLOADER_MIDDLEWARES": None}, f'DOWNLOADER_MIDDLEWARES = {{"{PATH}": 543}}'),
-        (Titles, {"OFFPARSE_POOL": "proces"}, """'proces'; choose "thread" or "process"."""),
-        (Plain, {"OFFPARSE_POOL": "proces"}, """'proces'; choose "thread" or "process"."""),
+        (
+            Titles,
+            {"OFFPARSE_POOL": "proces"},
+            """'proces'; choose "auto", "thread" or "process".""",
+        ),
+        (Plain, {"OFFPARSE_POOL": "proces"}, """'proces'; choose "auto", "thread" or "process"."""),
+        (Plain, {"OFFPARSE_POOL": "auto"}, 'Add ADDONS = {"scrapy_offparse.Addon": 500} to the'),
     ],
 )
 def test_a_wrong_setup_stops_the_crawl_and_says_what_to_do(site, spider, settings, message):
@@ -92,6 +97,11 @@ def test_a_wrong_setup_stops_the_crawl_and_says_what_to_do(site, spider, setting
         ours = running.result(status=None)
     assert not ours.requests
     assert message in ours.stderr
+
+
+@pytest.mark.parametrize("typed", ["Auto", " auto ", '"auto"', "AUTO\r"])
+def test_the_pool_may_be_typed_loosely(typed):
+    assert Config.from_settings(Settings({"OFFPARSE_POOL": typed})).pool == "auto"
 
 
 def test_settings_may_be_strings():

@@ -70,14 +70,9 @@ def test_an_error_of_the_call_itself_comes_before_any_output_middleware(site, po
     assert ours.stats[f"offparse/callbacks/{pool}"] == 2
 
 
-@pytest.mark.parametrize(
-    ("spider", "pool", "place"),
-    [(Flood, "process", "reactor"), (MarkedFlood, "process", "reactor")],
-)
-def test_a_flood_of_output_streams_on_the_reactor(site, spider, pool, place):
-    ours = like_stock(spider, pool, start_urls=site.pages(1))
-    assert ours.places() == {place}
-    assert len(ours.said("yields more than a worker can hold")) == 1
+@pytest.mark.parametrize("spider", [Flood, MarkedFlood])
+def test_a_flood_of_output_comes_from_a_worker(site, spider):
+    assert like_stock(spider, "process", start_urls=site.pages(1)).places() == {"process"}
 
 
 def test_a_flood_of_output_leaves_a_thread_in_batches(site):

@@ -1,91 +1,147 @@
-"""Each private Scrapy name that _scrapy.py relies on still means what it did."""
+"""An upgrade can't break a crawl: each undocumented name that we use is renamed in turn."""
 
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
 import scrapy
-from scrapy.http import HtmlResponse
-from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule, SitemapSpider, XMLFeedSpider
-from scrapy.utils.request import RequestFingerprinter
+from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_offparse._compat import http as _scrapy
+from tests.crawling import ROOT, crawl
+from tests.spiders.common import item
 
-URL = "http://127.0.0.1/"
-
-
-class Ruled(CrawlSpider):
-    name = "ruled"
-    rules = [Rule(callback="parse", process_request=lambda request, _: request.replace(priority=3))]
-
-
-def response(body=b"<a href=a>A</a>"):
-    return HtmlResponse(URL, body=body, encoding="utf-8", request=scrapy.Request(URL))
-
-
-def test_the_default_callback_leads_to_parse():
-    spider = scrapy.Spider("plain", parse=lambda response: "parsed")
-    assert _scrapy.default_callback(spider)(None) == "parsed"
-    assert _scrapy.owner_of_default_callback(spider) is scrapy.Spider
-    assert _scrapy.owner_of_default_callback(Ruled()) is CrawlSpider
-    assert _scrapy.owner_of_default_callback(XMLFeedSpider("feed")) is XMLFeedSpider
-
-
-def test_rules_make_requests_for_the_rule_callback():
-    spider = Ruled.from_crawler(scrapy.crawler.Crawler(Ruled))
-    assert _scrapy.follows_links(spider) and _scrapy.crawls_as_stock(spider)
-    assert [rule.callback for rule in _scrapy.rules(spider)] == [spider.parse]
-    (own,) = _scrapy.requests_to_follow(spider, response())
-    (given,) = _scrapy.requests_to_follow(spider, response(b""), [[Link(URL + "a", "A")]])
-    assert own.callback == _scrapy.rule_callback(spider)
-    assert own.meta["rule"] == 0
-    assert given.to_dict(spider=spider) == own.to_dict(spider=spider)
-
-
-def test_sitemaps_have_a_callback_of_their_own():
-    spider = SitemapSpider("sitemap")
-    (request,) = spider._parse_sitemap(HtmlResponse(URL + "robots.txt", body=b"Sitemap: /map"))
-    assert _scrapy.is_sitemap_callback(request.callback)
-    assert not _scrapy.is_sitemap_callback(spider.parse)
+INSTALLED = Path(scrapy.__file__).parent
+EVERYTHING, CALLBACKS = "scrapy-offparse", "Moving callbacks"
+BULK, SIFTING, PACING, LINKS = "Making requests in bulk", "Sifting", "Pacing", "Links"
+NAMES = {
+    (EVERYTHING,): """
+        _body _cached_benc _cached_decoded_json _cached_selector _cached_ubody
+        _build_request _callback _follow_links _parse _parse_sitemap _requests_to_follow _rules
+        link_extractor parse_with_rules
+    """,
+    (CALLBACKS,): "itemproc methods middlewares scraper spidermw",
+    (PACING,): "active concurrent_items downloader max_active_size slot",
+    (BULK,): "_fingerprint_cache _meta _url",
+    (SIFTING,): """
+        _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth
+        maxlength policies scheduler sender should_follow verbose_stats
+    """,
+    (LINKS,): """
+        _deduplicate_if_needed _extract_links _iter_links _link_allowed _process_links
+        LxmlParserLinkExtractor process_attr
+    """,
+    (): "_cb_kwargs _cookies _flags _headers _slot fingerprints",
+}
+LOST = {name: parts for parts, names in NAMES.items() for name in names.split()}
+# Elsewhere these words are the names of other things.
+ONLY_IN = {"debug": ("dupefilters.py", r"(?<!logger\.)")}
+SETTINGS = {
+    "WITNESS_REQUESTS": False,
+    "DEPTH_LIMIT": 2,
+    "DEPTH_STATS_VERBOSE": True,
+    "URLLENGTH_LIMIT": 100,
+}
+PAGES = 7
 
 
-def test_process_value_is_found():
-    assert _scrapy.process_value(LinkExtractor()) is None
-    assert _scrapy.process_value(LinkExtractor(process_value=str.lower)) is str.lower
+class Thorough(CrawlSpider):
+    """Yields a request of each kind that Scrapy drops."""
+
+    name = "thorough"
+    allowed_domains = ["127.0.0.1"]
+    rules = [Rule(LinkExtractor(), callback="parse_start_url", follow=True)]
+
+    def parse_start_url(self, response):
+        yield item(response, referer=response.request.headers.get("Referer"))
+        for _ in range(3):
+            yield response.follow("/page/99", self.parse_leaf)
+            yield response.follow(response.url.replace("127.0.0.1", "localhost"), self.parse_leaf)
+        yield response.follow("/page/98?" + "x" * 100, self.parse_leaf)
+
+    def parse_leaf(self, response):
+        yield item(response, depth=response.meta["depth"])
 
 
-def test_the_selector_and_the_text_are_cached_where_we_look():
-    page, selector = response(), scrapy.Selector(text="<b>other</b>")
-    assert _scrapy.cached_selector(page) is None and not _scrapy.is_decoded(page)
-    assert page.selector is _scrapy.cached_selector(page) and _scrapy.is_decoded(page)
-    _scrapy.cache_selector(page, selector)
-    assert page.css("b::text").get() == "other"
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
-def test_a_response_is_rebuilt_whole_and_without_its_caches():
-    page = response(b'{"a": 1}')
-    fields = _scrapy.response_fields(page)
-    assert page.selector.root is not None and page.json() == {"a": 1}
-    assert _scrapy.changed_field(page, fields) is None
-    copy = _scrapy.rebuild_response(HtmlResponse, fields, page.body)
-    assert all(getattr(copy, name) == getattr(page, name) for name in page.attributes)
-    assert copy.json() == {"a": 1} and copy.selector is not page.selector
-    page.status = 404
-    assert _scrapy.changed_field(page, fields) == "status"
+def copy_scrapy(folder, name):
+    """Copies Scrapy with one name changed, and says whether it had that name."""
+    copy = shutil.copytree(INSTALLED, folder / "scrapy", copy_function=link_or_copy)
+    files, condition = ONLY_IN.get(name, ("*.py", ""))
+    # Modules and stats keep their names.
+    word = re.compile(rf"{condition}(?<!scrapy\.core\.)\b{name}\b(?!/)")
+    found = False
+    for path in copy.rglob(files):
+        text, count = word.subn(f"{name}_renamed", path.read_text(encoding="utf-8"))
+        if count:
+            found = True
+            path.unlink()  # or the installed file would change too
+            path.write_text(text, encoding="utf-8")
+    return found
 
 
-def test_a_made_request_equals_a_constructed_one_and_shares_nothing():
-    make = _scrapy.request_maker(scrapy.Request("data:,", priority=2))
-    first, second = make(URL, {"a": 1}), make(URL, {})
-    assert first.to_dict() == scrapy.Request(URL, priority=2, meta={"a": 1}).to_dict()
-    assert _scrapy.is_bare_request(first)
-    first.headers["A"], first.cookies["b"], first.cb_kwargs["c"] = "123"
-    first.flags.append("d")
-    assert second.to_dict() == scrapy.Request(URL, priority=2).to_dict()
-    assert not _scrapy.is_bare_request(first)
+def our_warnings(result):
+    return [log[2] for log in result.logs if log[0].startswith("scrapy_offparse") and log[1] == "WARNING"]
 
 
-def test_the_default_fingerprinter_takes_a_cached_answer_and_ignores_fragments():
-    fingerprint, request = RequestFingerprinter().fingerprint, scrapy.Request(URL)
-    _scrapy.cache_fingerprint(request, b"ours")
-    assert fingerprint(request) == b"ours"
-    dressed = scrapy.Request(URL + "#part", headers={"A": "b"}, meta={"c": 1}, cookies={"d": "e"})
-    assert fingerprint(dressed) == fingerprint(scrapy.Request(URL))
+def part_named_in(warning):
+    return LINKS if "LinkExtractor's speed" in warning else warning.partition(" is switched off")[0]
+
+
+def output_without_our_warnings(result):
+    output = result.output()
+    stats = output["stats"]
+    stats["log_count/WARNING"] = stats.get("log_count/WARNING", 0) - len(our_warnings(result))
+    return output
+
+
+@pytest.fixture(scope="module")
+def options(site):
+    return {"start_urls": site.pages(1, of=2 * PAGES), **SETTINGS}
+
+
+@pytest.fixture(scope="module")
+def stock(options):
+    result = crawl(Thorough, "stock", **options)
+    assert len(result.items) == PAGES + 1
+    for stat in ("dupefilter/filtered", "offsite/filtered", "urllength/request_ignored_count"):
+        assert result.stats[stat]
+    return output_without_our_warnings(result)
+
+
+def test_every_part_is_on_with_the_installed_scrapy(options, stock):
+    ours = crawl(Thorough, "auto", **options)
+    assert output_without_our_warnings(ours) == stock
+    assert not our_warnings(ours)
+    assert ours.places() == {"process"}
+    assert ours.stats["offparse/requests/sifted"]
+
+
+def test_every_private_name_in_compat_is_on_the_list():
+    modules = ("engine", "http", "links", "requests", "scheduling", "spiders")
+    source = "".join((ROOT / f"scrapy_offparse/_compat/{m}.py").read_text() for m in modules)
+    used = set(re.findall(r'(?<!scrapy_offparse)[."](_[a-z]\w+)', source))
+    assert used and used <= LOST.keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LOST)
+def test_a_renamed_name_costs_its_part_and_one_warning(options, stock, tmp_path, name):
+    if not copy_scrapy(tmp_path, name):
+        pytest.skip(f"Scrapy {scrapy.__version__} has no {name}")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    ours = crawl(Thorough, "auto", env={"PYTHONPATH": path}, **options)
+    assert output_without_our_warnings(ours) == stock, ours.stderr
+    warnings = our_warnings(ours)
+    assert sorted(map(part_named_in, warnings)) == sorted(LOST[name]), ours.stderr
+    assert all(f"Scrapy {scrapy.__version__}" in warning for warning in warnings)
+    stays = {EVERYTHING, CALLBACKS} & {*LOST[name]}
+    assert ours.places() == {"reactor" if stays else "process"}, ours.stderr

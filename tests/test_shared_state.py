@@ -1,6 +1,6 @@
-"""Shared state is never lost or stale, and only state holds a callback on the reactor."""
+"""Shared state is never lost or stale, and holds a callback on the reactor only where it must."""
 
-from collections import Counter
+import re
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.crawling import beside_stock, like_stock
 from tests.spiders.state import RARE_PAGE, RareWriters, Readers, Relay, Writers
 
 PAGES = 12
-# One page at a time, so that a callback's first run is over before its rare page comes.
+# One page at a time, so that no write meets another job.
 IN_TURN = {"CONCURRENT_REQUESTS": 1}
 
 
@@ -16,45 +16,75 @@ def of(result, case):
     return [item for item in result.items if item["case"] == case]
 
 
+# What each can't do in a worker, in the log's words. The other cases commit their writes.
+STAYING = {
+    "case_counter": "changes self.ids in a way that can't be copied back",
+    "case_iterator": "changes self.stock in a way that can't be copied back",
+    "case_default_factory": "changes tests.spiders.state.SERIALS",
+    "case_default_from_import": "uses Stamped, whose defaults differ",
+    "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
+    "case_subclasses": "finds code by name at run time",
+    "case_file_read_and_rewritten": "writes a file, an effect outside the process",
+    "case_database": "uses self.db, a Connection that can't be pickled",
+    "case_lock": "uses tests.spiders.state.LOCK, a lock that can't be pickled",
+    "case_engine": "uses crawler.engine",
+    "case_stats_read": "reads the stats",
+    "case_selector_in_meta": "uses meta['card'], a Selector that can't be pickled",
+    "case_selector_yielded": "a SelectorList in the field meta['h1']",
+    "case_environment": "calls os.putenv",
+    "case_seeded_random": "draws from the random module",
+}
+
+
 @pytest.fixture(scope="module")
 def writers(site, tmp_path_factory):
     folder = tmp_path_factory.mktemp("journals")
-    stock, ours = beside_stock(
+    return beside_stock(
         Writers,
         "process",
         start_urls=site.pages(PAGES),
         journal=str(folder / "ours"),
         stock_only={"journal": str(folder / "stock")},
     )
-    return stock, ours, Counter((folder / "ours").read_text().split())
 
 
 def test_state_ends_up_as_under_stock(writers):
-    stock, ours, _ = writers
+    stock, ours = writers
     assert len(stock.items) == PAGES * len(Writers.cases())
-    assert ours.output() == stock.output()
+    # The requests show the shared objects as they were just then, which depends on timing.
+    assert {**ours.output(), "requests": None} == {**stock.output(), "requests": None}
 
 
-@pytest.mark.parametrize("case", Writers.cases())
-def test_a_callback_that_always_needs_the_reactor_runs_there_exactly_once(writers, case):
-    _, ours, journal = writers
+@pytest.mark.parametrize("case", [case for case in Writers.cases() if case not in STAYING])
+def test_a_callback_that_writes_runs_in_workers(writers, case):
+    _, ours = writers
+    assert "process" in ours.places(of(ours, case))
+
+
+@pytest.mark.parametrize("case", STAYING)
+def test_a_callback_that_needs_the_reactor_runs_there_and_says_why_once(writers, case):
+    _, ours = writers
     assert ours.places(of(ours, case)) == {"reactor"}
-    assert [runs for url, runs in journal.items() if url.endswith(f"&{case}")] == [1] * PAGES
-    name = "callback" if case == "case_closure" else case
-    assert len(ours.said(f"Writers.{name} ")) == 1
+    (line,) = ours.said(f"Writers.{case} ")
+    assert STAYING[case] in line
 
 
-def test_the_log_names_the_cause_and_the_way_out(writers):
-    _, ours, _ = writers
-    assert ours.said("Writers.case_assignment ") == [
-        "Writers.case_assignment changes self.count, so it runs on the reactor. "
-        "Mark it @on_reactor to silence this."
-    ]
-    assert "changes self.helped" in ours.said("case_helper_function")[0]
-    assert "uses self.db" in ours.said("case_database")[0]
-    assert "meta['card']" in ours.said("case_selector_in_meta")[0]
-    assert ours.stats["offparse/callbacks/reactor/needs_reactor"] > len(ours.items) / 2
-    assert ours.stats["offparse/trees/built"] >= len(ours.items)
+def test_the_log_names_the_cause_its_place_and_the_way_out(writers):
+    _, ours = writers
+    assert re.fullmatch(
+        r"Writers.case_engine uses crawler.engine \((Writers.)?case_engine, spiders.state.py:\d+\), "
+        r"so it runs on the reactor. Mark it @on_reactor to silence this.",
+        *ours.said("Writers.case_engine "),
+    )
+    assert "Mark it @in_worker if" in ours.said("case_file_read_and_rewritten")[0]
+    assert ours.stats["offparse/trees/built"] >= len(STAYING) * PAGES
+
+
+def test_the_debug_log_says_where_each_callback_runs_and_what_it_is_lent(writers):
+    _, ours = writers
+    assert ours.said("Writers.case_assignment runs in a process.", "DEBUG")
+    assert "self.count as a counter" in ours.said("Writers.case_assignment is lent", "DEBUG")[-1]
+    assert ours.said("Writers.case_engine runs on the reactor: it uses crawler.engine", "DEBUG")
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +93,13 @@ def rare_writers(site):
 
 
 @pytest.mark.parametrize("case", RareWriters.cases())
-def test_a_rare_write_moves_its_page_to_the_reactor_and_doubles_no_output(rare_writers, case):
+def test_a_rare_write_costs_its_page_at_most(rare_writers, case):
     items = of(rare_writers, case)
-    assert rare_writers.places(i for i in items if i["page"] == RARE_PAGE) == {"reactor"}
-    assert "process" in rare_writers.places(items)
-    assert len(rare_writers.said(f"RareWriters.{case} ")) == 1
+    stays = case in ("case_iterator", "case_database_behind_bare_except")
+    rare = rare_writers.places(i for i in items if i["page"] == RARE_PAGE)
+    assert rare == {"reactor" if stays else "process"}
+    assert rare_writers.places(i for i in items if i["page"] != RARE_PAGE) == {"process"}
+    assert len(rare_writers.said(f"RareWriters.{case} ")) == stays
 
 
 @pytest.fixture(scope="module")
@@ -81,12 +113,8 @@ def test_reading_keeps_a_callback_in_the_workers(readers, case):
     assert "process" in readers.places(of(readers, case))
 
 
-def test_a_burst_of_responses_waits_for_the_first_run(readers):
-    assert readers.report["case_lookup_tables"]["reactor"] <= 3
-
-
-@pytest.mark.parametrize("case", ["case_constants", "case_pure_cache", "case_settings"])
-def test_plainly_stateless_code_needs_no_first_run_on_the_reactor(readers, case):
+@pytest.mark.parametrize("case", ["case_constants", "case_pure_cache", "case_lookup_tables"])
+def test_stateless_code_never_runs_on_the_reactor(readers, case):
     assert readers.places(of(readers, case)) == {"process"}
 
 

@@ -69,7 +69,7 @@ def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
         (kinds.Rules, "thread", {"reactor"}, "links/thread"),
         (kinds.MarkedRules, "thread", {"thread"}, "links/thread"),
         (kinds.Rules, "process", {"process"}, "callbacks/process"),
-        (kinds.StatefulRules, "process", {"reactor"}, "links/process"),
+        (kinds.EngineRules, "process", {"reactor"}, "links/process"),
     ],
 )
 def test_crawl_spider_rules(site, spider, pool, callbacks, links):
@@ -126,7 +126,7 @@ def test_a_tree_that_a_middleware_edited_stays_with_its_callback(site):
     assert ours.places(item for item in ours.items if not item["ad"]) == {"reactor"}
 
 
-def test_https_pages_go_to_workers_unless_the_certificate_is_read(tmp_path):
+def test_https_pages_go_to_workers_with_their_certificate(tmp_path):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now()
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "127.0.0.1")])
     certificate = x509.CertificateBuilder(
@@ -141,8 +141,7 @@ def test_https_pages_go_to_workers_unless_the_certificate_is_read(tmp_path):
         stock, ours = beside_stock(kinds.Certificates, "process", start_urls=site.pages(3))
     assert len(ours.items) == 6
     assert ours.output()["items"] == stock.output()["items"]
-    assert ours.places(items_of(ours, "ignores")) == {"process"}
-    assert ours.places(items_of(ours, "reads")) == {"reactor"}
+    assert ours.places() == {"process"}
 
 
 @pytest.mark.parametrize("reactor", REACTORS)

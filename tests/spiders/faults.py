@@ -47,17 +47,31 @@ class Faulty(OffloadSpider):
         time.sleep(self.pause)
         if number(response) != BAD_PAGE:
             return
-        if self.fault == "segfault":
-            ctypes.string_at(0)
-        elif self.fault == "loop":
+        if self.fault == "loop":
             while True:
                 pass
         elif self.fault == "regex":  # holds the GIL
-            print("stuck", file=sys.__stdout__, flush=True)
             re.match(r"(a+)+$", "a" * 99 + "b")
         elif self.fault == "exit":
             print("leaving")
             sys.exit(7)
+
+
+class Unruly(OffloadSpider):
+    """Its faults take effects outside the process, which only marked callbacks may have there."""
+
+    name = "unruly"
+
+    @in_worker
+    def parse(self, response):
+        yield item(response)
+        if number(response) != BAD_PAGE:
+            return
+        if self.fault == "segfault":
+            ctypes.string_at(0)
+        elif self.fault == "regex":
+            print("stuck", file=sys.__stdout__, flush=True)
+            re.match(r"(a+)+$", "a" * 99 + "b")
         elif self.fault == "raw output":
             os.write(1, b"from a C library\n")
             os.system("echo from a child")
@@ -80,6 +94,7 @@ class Flaky(OffloadSpider):
 class Leaky(OffloadSpider):
     name = "leaky"
 
+    @in_worker
     def parse(self, response):
         ctypes.memset(leak(30 << 20), 1, 30 << 20)
         yield item(response)

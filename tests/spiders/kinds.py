@@ -1,11 +1,15 @@
 """The mixin with each of Scrapy's spider classes, and the ways to steer it."""
 
+import socket
 import sqlite3
 
 import scrapy
 from scrapy.http.request import NO_CALLBACK
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider, XMLFeedSpider
+from scrapy.utils.asyncio import call_later
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
 
 from scrapy_offparse import FastLinkExtractor, OffloadSpider, in_worker, on_reactor
 from tests.spiders.common import Cases, case_item, here, is_prebuilt, item, number, title
@@ -42,19 +46,17 @@ class MarkedRules(Rules):
         yield from super().even(response, kind)
 
 
-class StatefulRules(Rules):
+class EngineRules(Rules):
     """Its callback runs on the reactor, and on one page removes the links before they are read."""
 
-    pages = 0
-
     def even(self, response, kind):
-        self.pages += 1
+        assert self.crawler.engine
         if number(response) == 4:
             response.css("nav").drop()
         yield item(response)
 
 
-class OwnFollowing(StatefulRules):
+class OwnFollowing(EngineRules):
     def _requests_to_follow(self, response):
         return list(super()._requests_to_follow(response))[:1]
 
@@ -117,6 +119,9 @@ class Steering(Cases):
         yield {**case_item(response), "at": [*here(), is_prebuilt(response)]}
 
     async def case_async(self, response):
+        turn = Deferred()
+        call_later(0, turn.callback, None)
+        await maybe_deferred_to_future(turn)
         yield {**case_item(response), "at": [*here(), is_prebuilt(response)]}
 
     def case_errback(self, response):
@@ -168,6 +173,7 @@ class Overreaching(Cases):
 
     @in_worker
     def case_write(self, response):
+        socket.getaddrinfo("127.0.0.1", 0)  # so that it can't be run again
         self.seen.append(1)
 
     @in_worker

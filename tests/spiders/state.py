@@ -126,7 +126,7 @@ class Numbered:
 
 
 class Writers(Cases):
-    """Every case needs the reactor, on every page. Each call also appends a line to a file."""
+    """Every case changes state or needs the reactor, on every page."""
 
     totals = collections.Counter()
     calls = 0
@@ -151,8 +151,7 @@ class Writers(Cases):
         }.get(case, {})
 
     def done(self, response, **fields):
-        with Path(self.journal).open("a") as file:
-            file.write(response.url + "\n")
+        self.crawler.stats.inc_value(f"user/runs/{response.url}")
         return case_item(response, **fields)
 
     def case_assignment(self, response):
@@ -336,7 +335,7 @@ class Writers(Cases):
 
 
 class RareWriters(Cases):
-    """Each case changes state on one page only, in a way that its code doesn't show."""
+    """Each case changes state on one page only."""
 
     shelved = []
 

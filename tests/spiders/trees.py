@@ -109,8 +109,7 @@ class Lifetimes(OffloadSpider):
 
 
 class Undecodable(scrapy.http.HtmlResponse):
-    @property
-    def text(self):
+    def _declared_encoding(self):
         raise ValueError("can't decode")
 
 
