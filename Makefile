@@ -9,10 +9,10 @@ export TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS :=
 # Tests start hundreds of interpreters.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-neighbours test-all lint bench soak
+.PHONY: demo test test-slow test-neighbours test-all test-windows fuzz coverage lint bench soak
 
 demo: $(VENV)/.has-test
-	cd example_project && $(BIN)/scrapy crawl catalog -O $(abspath $(VENV))/products.jsonl
+	cd example_project && $(BIN)/scrapy crawl ratings -O $(abspath $(VENV))/products.jsonl
 	@echo; head -n 3 $(VENV)/products.jsonl | cut -c 1-160
 	@echo "... $$(wc -l < $(VENV)/products.jsonl) products in $(VENV)/products.jsonl"
 
@@ -28,9 +28,22 @@ test-neighbours: $(VENV)/.has-test $(VENV)/.has-neighbours
 
 test-all: test test-slow test-neighbours
 
+# Under Wine. The first run installs it with apt, and a Windows Python with micromamba.
+test-windows: $(VENV)/.has-test
+	$(BIN)/python .ci/windows.py $(VENV)-windows $(ARGS)
+
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+coverage: $(VENV)/.has-test $(VENV)/.has-coverage
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -q $(or $(ARGS),-n 2 --dist loadfile -m "not slow"); \
+	status=$$?; $(BIN)/coverage combine -q && $(BIN)/coverage report && exit $$status
+
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 bench: $(VENV)/.has-bench

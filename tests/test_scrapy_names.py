@@ -10,6 +10,7 @@ import scrapy
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
+from scrapy_offparse import on_reactor
 from tests.crawling import ROOT, crawl
 from tests.spiders.common import item
 
@@ -24,20 +25,25 @@ NAMES = {
     """,
     (CALLBACKS,): "itemproc methods middlewares scraper spidermw",
     (PACING,): "active concurrent_items downloader max_active_size slot",
-    (BULK,): "_fingerprint_cache _meta _url",
+    (BULK,): "_cb_kwargs _cookies _fingerprint_cache _flags _headers _meta _url",
     (SIFTING,): """
         _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth
         maxlength policies scheduler sender should_follow verbose_stats
     """,
     (LINKS,): """
         _deduplicate_if_needed _extract_links _iter_links _link_allowed _process_links
-        LxmlParserLinkExtractor process_attr
+        process_attr
     """,
-    (): "_cb_kwargs _cookies _flags _headers _slot fingerprints",
+    (): "_slot fingerprints LxmlParserLinkExtractor",
 }
 LOST = {name: parts for parts, names in NAMES.items() for name in names.split()}
 # Elsewhere these words are the names of other things.
-ONLY_IN = {"debug": ("dupefilters.py", r"(?<!logger\.)")}
+ONLY_IN = {
+    "_cookies": ("request/__init__.py", "_cookies"),
+    "active": ("*.py", r"active(?!\()"),
+    "debug": ("dupefilters.py", r"(?<=self\.)debug"),
+    "sender": ("signalmanager.py", r"(?<=self\.)sender"),
+}
 SETTINGS = {
     "WITNESS_REQUESTS": False,
     "DEPTH_LIMIT": 2,
@@ -52,7 +58,10 @@ class Thorough(CrawlSpider):
 
     name = "thorough"
     allowed_domains = ["127.0.0.1"]
-    rules = [Rule(LinkExtractor(), callback="parse_start_url", follow=True)]
+    rules = [
+        Rule(LinkExtractor(allow=r"/2\?"), callback="parse_at_home", follow=True),
+        Rule(LinkExtractor(), callback="parse_start_url", follow=True),
+    ]
 
     def parse_start_url(self, response):
         yield item(response, referer=response.request.headers.get("Referer"))
@@ -60,6 +69,10 @@ class Thorough(CrawlSpider):
             yield response.follow("/page/99", self.parse_leaf)
             yield response.follow(response.url.replace("127.0.0.1", "localhost"), self.parse_leaf)
         yield response.follow("/page/98?" + "x" * 100, self.parse_leaf)
+
+    @on_reactor
+    def parse_at_home(self, response):
+        yield {"home": response.url}
 
     def parse_leaf(self, response):
         yield item(response, depth=response.meta["depth"])
@@ -75,9 +88,9 @@ def link_or_copy(source, target):
 def copy_scrapy(folder, name):
     """Copies Scrapy with one name changed, and says whether it had that name."""
     copy = shutil.copytree(INSTALLED, folder / "scrapy", copy_function=link_or_copy)
-    files, condition = ONLY_IN.get(name, ("*.py", ""))
+    files, pattern = ONLY_IN.get(name, ("*.py", name))
     # Modules and stats keep their names.
-    word = re.compile(rf"{condition}(?<!scrapy\.core\.)\b{name}\b(?!/)")
+    word = re.compile(rf"(?<!scrapy\.core\.)\b{pattern}\b(?!/)")
     found = False
     for path in copy.rglob(files):
         text, count = word.subn(f"{name}_renamed", path.read_text(encoding="utf-8"))
@@ -89,7 +102,15 @@ def copy_scrapy(folder, name):
 
 
 def our_warnings(result):
-    return [log[2] for log in result.logs if log[0].startswith("scrapy_offparse") and log[1] == "WARNING"]
+    return [
+        log[2]
+        for log in result.logs
+        if log[0].startswith("scrapy_offparse") and log[1] == "WARNING"
+    ]
+
+
+def places(result):
+    return result.places([each for each in result.items if "at" in each])
 
 
 def part_named_in(warning):
@@ -98,20 +119,21 @@ def part_named_in(warning):
 
 def output_without_our_warnings(result):
     output = result.output()
-    stats = output["stats"]
-    stats["log_count/WARNING"] = stats.get("log_count/WARNING", 0) - len(our_warnings(result))
-    return output
+    output["stats"].pop("log_count/WARNING", None)
+    warnings = [log[2] for log in result.logs if log[1] == "WARNING" and log[0] != "py.warnings"]
+    return {**output, "warnings": sorted(w for w in warnings if w not in our_warnings(result))}
 
 
 @pytest.fixture(scope="module")
 def options(site):
-    return {"start_urls": site.pages(1, of=2 * PAGES), **SETTINGS}
+    odd = site.serve(b"<title>Page 50</title><a href='http://127.0.0.1:99999/'>No such port</a>")
+    return {"start_urls": [*site.pages(1, of=2 * PAGES), odd], **SETTINGS}
 
 
 @pytest.fixture(scope="module")
 def stock(options):
     result = crawl(Thorough, "stock", **options)
-    assert len(result.items) == PAGES + 1
+    assert len(result.items) == PAGES + 2
     for stat in ("dupefilter/filtered", "offsite/filtered", "urllength/request_ignored_count"):
         assert result.stats[stat]
     return output_without_our_warnings(result)
@@ -121,7 +143,7 @@ def test_every_part_is_on_with_the_installed_scrapy(options, stock):
     ours = crawl(Thorough, "auto", **options)
     assert output_without_our_warnings(ours) == stock
     assert not our_warnings(ours)
-    assert ours.places() == {"process"}
+    assert places(ours) == {"process"}
     assert ours.stats["offparse/requests/sifted"]
 
 
@@ -141,7 +163,7 @@ def test_a_renamed_name_costs_its_part_and_one_warning(options, stock, tmp_path,
     ours = crawl(Thorough, "auto", env={"PYTHONPATH": path}, **options)
     assert output_without_our_warnings(ours) == stock, ours.stderr
     warnings = our_warnings(ours)
-    assert sorted(map(part_named_in, warnings)) == sorted(LOST[name]), ours.stderr
+    assert sorted(map(part_named_in, warnings)) == sorted(LOST[name])
     assert all(f"Scrapy {scrapy.__version__}" in warning for warning in warnings)
     stays = {EVERYTHING, CALLBACKS} & {*LOST[name]}
-    assert ours.places() == {"reactor" if stays else "process"}, ours.stderr
+    assert places(ours) == {"reactor" if stays else "process"}, ours.stderr

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 
-from scrapy_offparse import linkextractor
+from scrapy_offparse._links import extraction
 from scrapy_offparse._links import urls as _urls
 from scrapy_offparse.linkextractor import FastLinkExtractor
 
@@ -190,14 +190,14 @@ def functions_called(function, *args):
 
 @pytest.fixture
 def unchecked():
-    linkextractor._scrapy_is_known.cache_clear()
+    extraction._scrapy_is_known.cache_clear()
     yield
-    linkextractor._scrapy_is_known.cache_clear()
+    extraction._scrapy_is_known.cache_clear()
 
 
 def test_the_installed_scrapy_passes_the_self_check():
     # Otherwise every comparison below would be of Scrapy with itself.
-    assert linkextractor._scrapy_is_known()
+    assert extraction._scrapy_is_known()
 
 
 @settings(seeded, max_examples=300)
@@ -366,7 +366,7 @@ def test_patches_to_scrapy_are_honoured(monkeypatch, owner, name, replacement):
     ],
 )
 def test_a_scrapy_that_differs_does_the_work_itself(unchecked, monkeypatch, caplog, name, value):
-    monkeypatch.setattr(linkextractor, name, value)
+    monkeypatch.setattr(extraction, name, value)
     response = page(SAMPLE, markup=MARKUP[8:])
     assert_same(response)
     assert "_link_allowed" in functions_called(FastLinkExtractor().extract_links, response)
@@ -375,7 +375,7 @@ def test_a_scrapy_that_differs_does_the_work_itself(unchecked, monkeypatch, capl
 
 def test_the_self_check_logs_nothing(unchecked, caplog):
     with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "scrapy"):
-        assert linkextractor._scrapy_is_known()
+        assert extraction._scrapy_is_known()
     assert not caplog.records
 
 

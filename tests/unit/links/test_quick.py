@@ -1,0 +1,98 @@
+"""A worker's response and rule requests against the installed Scrapy's."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scrapy.http import HtmlResponse
+from scrapy.link import Link
+from scrapy.spiders import CrawlSpider, Rule
+
+from scrapy_offparse._links import quick
+from tests.unit.links.test_extraction import (
+    ENCODINGS,
+    PAGE_URLS,
+    functions_called,
+    hrefs,
+    page,
+    seeded,
+)
+
+ARGUMENTS = [
+    *[{}] * 4,
+    *({"callback": print}, {"errback": len, "priority": 2}, {"dont_filter": True}),
+    *({"meta": {"a": [1]}}, {"meta": {}}, {"meta": [("a", 1)]}, {"meta": {"verbatim_url": True}}),
+    *({"encoding": "cp1252"}, {"encoding": "utf-8"}, {"encoding": None}, {"method": "post"}),
+    *({"headers": {"A": "b"}}, {"cb_kwargs": {"a": 1}}, {"flags": ["a"]}, {"body": "é"}),
+    *({"callback": "parse"}, {"priority": "high"}, {"unknown": 1}),
+]
+
+
+@pytest.fixture(autouse=True)
+def _forget():
+    yield
+    quick.forget_page()
+
+
+def outcome(function, *args, **kwargs):
+    try:
+        result = function(*args, **kwargs)
+        if isinstance(result, str):
+            return result
+        requests = [result] if hasattr(result, "url") else list(result)
+    except Exception as error:
+        return type(error), str(error)
+    return [(type(r), repr([getattr(r, name) for name in r.attributes])) for r in requests]
+
+
+def observe(response, values, args, kwargs):
+    selectors = [*response.css("a"), *response.css("a::attr(href)")]
+    targets = [*values, *map(Link, values), *selectors, None, response.css("a")]
+    return [
+        *(outcome(response.urljoin, value) for value in values),
+        *(outcome(response.follow, target, *args, **kwargs) for target in targets),
+        outcome(response.follow_all, values, *args, **kwargs),
+        outcome(response.follow_all, css="a", **kwargs),
+    ]
+
+
+@settings(seeded, max_examples=400)
+@given(
+    values=st.lists(hrefs, min_size=3, max_size=6),
+    url=st.sampled_from(PAGE_URLS),
+    base=st.none() | hrefs,
+    encoding=st.sampled_from(ENCODINGS),
+    args=st.sampled_from([(), (), (print,), (print, "HEAD")]),
+    kwargs=st.sampled_from(ARGUMENTS),
+)
+def test_any_href_is_followed_as_scrapy_would(values, url, base, encoding, args, kwargs):
+    quick.forget_page()
+    stock, ours = (
+        observe(page(values, url, base, encoding, cls=cls), values, args, kwargs)
+        for cls in (HtmlResponse, quick.QuickResponse)
+    )
+    assert ours == stock
+
+
+@settings(seeded, max_examples=300)
+@given(st.lists(hrefs, min_size=3, max_size=6))
+def test_any_link_gives_crawlspiders_request(values):
+    quick.forget_page()
+    spider = CrawlSpider("ruled", rules=[Rule(), Rule()])
+    for index, value in enumerate(values):
+        link = Link(value if ":" in value else f"http://a.test/{value}", f"text {index}")
+        expected = outcome(spider._build_request, index % 2, link)
+        assert outcome(quick.build_request, spider, index % 2, link) == expected
+
+
+def test_a_plain_link_skips_the_slow_functions():
+    stock, ours = (page(["a"], cls=cls) for cls in (HtmlResponse, quick.QuickResponse))
+    ours.follow("first")
+    assert "safe_url_string" in functions_called(stock.follow, "../b")
+    assert "safe_url_string" not in functions_called(ours.follow, "../b")
+
+
+def test_followed_requests_share_no_meta():
+    response, meta = page([], cls=quick.QuickResponse), {"a": 1}
+    first, second = response.follow_all(["a", "b"], meta=meta)
+    first.meta["b"] = 2
+    assert second.meta == meta == {"a": 1}

@@ -1,0 +1,181 @@
+"""The pool with a scripted worker, whose job is the word in its last part."""
+
+import threading
+from queue import SimpleQueue
+
+import pytest
+
+from scrapy_offparse._process.parent import pool as pools
+from scrapy_offparse._process.parent.pool import End, Job, Pool, Shared
+from scrapy_offparse._process.wire import channel
+from tests.crawling import wait_until
+
+
+class ScriptedChild:
+    def __init__(self):
+        self._inbox, self._is_killed = SimpleQueue(), threading.Event()
+        self._messages = self._work()
+
+    def _work(self):
+        self._inbox.get()
+        yield [channel.READY]
+        while message := self._inbox.get():
+            _, word, *updates = message
+            yield [channel.STARTED]
+            if word == b"hang":
+                self._is_killed.wait()
+            if word in (b"hang", b"die"):
+                return
+            if word == b"ask":
+                yield [channel.QUESTION, b"question"]
+                word = self._inbox.get()[1]
+            if word == b"stream":
+                yield [channel.CHUNK, b"piece"]
+            usage = channel.USAGE.pack(100, 0.5, word == b"retire", False)
+            yield [channel.RESULT, word, b" ".join(updates), usage]
+
+    def receive(self):
+        if message := next(self._messages, None):
+            return message
+        raise EOFError
+
+    def send(self, *parts):
+        self._inbox.put(parts)
+
+    def hang_up(self):
+        self._inbox.put(None)
+
+    def kill(self):
+        self._is_killed.set()
+        self.hang_up()
+
+    def reap(self):
+        return "SIGSEGV"
+
+    def await_greeting(self):
+        pass
+
+    def has_worked(self):
+        return True
+
+    def has_exited(self):
+        return False
+
+    is_stopped = has_exited
+
+
+class Bench:
+    """A pool of one worker, and its observer."""
+
+    def __init__(self, timeout):
+        self.events, self.ends = [], {}
+        self.pool = Pool(timeout, b"", self)
+        self.pool.grow_to(1)
+
+    def worker_started(self):
+        self.events.append("started")
+
+    def worker_ended(self, why, how):
+        self.events.append(why)
+
+    def pool_failed(self, cause):
+        self.events.append(cause)
+
+    def submit(self, word, group=b"", shared=()):
+        job = Job(group, list(shared), [word])
+        job.on_end = self.ends.setdefault(job, []).append
+        job.on_question = lambda question, answer, is_first: answer(question.upper(), [])
+        self.pool.submit(job)
+        return job
+
+    def end_of(self, job):
+        (end,) = wait_until(lambda: self.ends[job])
+        return end
+
+    def run(self, *words, **options):
+        jobs = [self.submit(word, **options) for word in words]
+        return jobs, list(map(self.end_of, jobs))
+
+
+@pytest.fixture
+def start(monkeypatch):
+    benches = []
+
+    def make(timeout=0, child=ScriptedChild):
+        monkeypatch.setattr(pools, "Child", child)
+        benches.append(Bench(timeout))
+        return benches[-1]
+
+    yield make
+    for bench in benches:
+        bench.pool.stop()
+
+
+def test_each_job_gets_its_own_result_answer_and_chunks(start):
+    jobs, ends = start().run(b"a", b"b", b"stream")
+    assert ends == [End.DONE] * 3
+    assert [job.result[0] for job in jobs] == [b"a", b"b", b"stream"]
+    with jobs[2].spool as spool:
+        spool.seek(0)
+        assert channel.receive(spool) == [b"piece"]
+    assert start().run(b"ask")[0][0].result[0] == b"QUESTION"
+
+
+def test_a_job_that_kills_two_workers_ends_and_the_one_behind_it_is_blameless(start):
+    bench = start()
+    (bad, good), ends = bench.run(b"die", b"a")
+    assert ends == [End.CRASHED, End.DONE]
+    assert (bad.deaths, good.deaths) == (["SIGSEGV"] * 2, [])
+    assert bench.events == ["started", "crashed", "started", "crashed", "started"]
+
+
+def test_an_endless_job_is_not_tried_again(start):
+    bench = start(timeout=1)
+    assert bench.run(b"hang", b"a")[1] == [End.TIMED_OUT, End.DONE]
+    assert bench.events == ["started", "timed_out", "started"]
+
+
+def test_a_worker_gets_each_chunk_once_and_its_successor_gets_all(start):
+    bench, shared = start(), Shared(b"key", [b"one"])
+
+    def updates_with(word):
+        return bench.run(word, shared=[shared])[0][0].result[1]
+
+    assert updates_with(b"a") == b"key new one"
+    assert updates_with(b"a") == b""
+    shared.chunks.append(b"two")
+    assert updates_with(b"retire") == b"key  two"
+    assert updates_with(b"a") == b"key new one key  two"
+    assert bench.events == ["started", "recycled", "started"]
+
+
+def test_only_a_groups_unsent_jobs_are_withdrawn(start):
+    bench = start()
+    bench.run(b"a")
+    jobs = [bench.submit(b"hang", group) for group in (b"x", b"x", b"x", b"y")]
+    assert bench.pool.backlog == 3
+    bench.pool.withdraw(b"x")
+    assert [bench.ends[job] for job in jobs] == [[], [], [End.NOT_RUN], []]
+
+
+def test_jobs_are_handed_back_when_no_worker_can_start(start):
+    attempts = []
+
+    def unstartable():
+        attempts.append(1)
+        raise OSError("no memory")
+
+    bench = start(child=unstartable)
+    assert bench.run(b"a")[1] == [End.NOT_RUN]
+    assert (len(attempts), bench.events) == (3, ["no memory"])
+
+
+def test_stopping_ends_every_job_and_thread(start):
+    before = set(threading.enumerate())
+    bench = start()
+    bench.run(b"a")
+    jobs = [bench.submit(b"hang") for _ in range(3)]
+    bench.pool.stop()
+    assert End.DONE not in list(map(bench.end_of, jobs))
+    wait_until(lambda: set(threading.enumerate()) <= before)
+    assert bench.events == ["started"]

@@ -1,0 +1,73 @@
+import pytest
+from lxml import etree
+from scrapy import Request
+from scrapy.http import JsonRequest
+from scrapy.utils.request import fingerprint
+
+from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._process.wire.pickling import pack, unpack
+from scrapy_offparse._process.wire.rows import Tabulator
+
+URL = "http://a.test/a?b=1&a=2"
+TEXT = etree.fromstring("<a>text</a>").xpath("string()")
+ROWS = [
+    {},
+    {"url": URL + "#part"},
+    {"priority": 1},
+    {"priority": True},
+    {"dont_filter": True},
+    {"method": "POST"},
+    {"method": "POST", "body": b"a"},
+    {"encoding": "cp1252", "url": "http://b.test/é?é"},
+    {"meta": {"rule": 0, "link_text": TEXT}},
+    {"meta": {"link_text": "text", "rule": 1.0}},
+]
+OBJECTS = [
+    {"headers": {"A": "b"}},
+    {"cookies": {"a": "b"}},
+    {"cb_kwargs": {"a": 1}},
+    {"flags": ["a"]},
+    {"meta": {"item": {}}},
+    {"meta": {1: 2}},
+]
+
+
+def described(request):
+    values = [getattr(request, name) for name in request.attributes]
+    kinds = list(map(type, request.meta.values()))
+    return type(request), repr(values), kinds, fingerprint(request)
+
+
+@pytest.fixture
+def cross(here):
+    def restored(outputs, lent=()):
+        rest, rows, _ = Tabulator().tabulate(outputs, lent, fingerprints=True)
+        rest, rows = unpack(here, pack(here, (rest, rows)).data)[0]
+        recording = Recording(rest)
+        rows.restore(recording, fingerprints=True)
+        return set(recording.rows), list(recording.play())
+
+    return restored
+
+
+def test_plain_requests_go_as_rows_and_all_come_back_the_same(cross, here):
+    requests = [Request(**{"url": URL, **options}) for options in ROWS + OBJECTS]
+    requests += [JsonRequest(URL), Request(URL, here.spider.parse)]
+    rows, (*copies, item) = cross([*requests, {"a": 1}])
+    assert rows == {*range(len(ROWS)), len(requests) - 1}
+    assert list(map(described, copies)) == list(map(described, requests))
+    assert item == {"a": 1}
+
+
+def test_a_request_that_is_held_elsewhere_is_no_row(cross):
+    lent, own = Request(URL), Request(URL)
+    assert cross([lent, own], lent={id(lent)})[0] == {1}
+    assert cross([lent, own], lent=None)[0] == set()
+
+
+def test_a_fingerprint_is_that_of_the_request_as_it_is_now(cross):
+    request = Request(URL)
+    fingerprint(request)
+    request.method = "HEAD"
+    (copy,) = cross([request])[1]
+    assert fingerprint(copy) == fingerprint(Request(URL, method="HEAD"))

@@ -1,0 +1,46 @@
+import sys
+import sysconfig
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import ModuleType
+
+import pytest
+
+from scrapy_offparse._state import libraries
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def module(name, suffix=".py", **members):
+        made = ModuleType(name)
+        vars(made).update(members, __file__=f"{sysconfig.get_path('purelib')}/{name}{suffix}")
+        monkeypatch.setitem(sys.modules, name, made)
+        return made
+
+    # These are keyed by the number of modules, which repeats when tests take theirs out again.
+    libraries._packages.cache_clear()
+    libraries._unknown_behind.cache_clear()
+    return module
+
+
+@pytest.mark.parametrize("name", ["json", "os.path", "lxml.etree", "numpy", "abc123__mypyc"])
+def test_known_code_is_trusted(name):
+    assert libraries.objection_to(name) is None
+
+
+@pytest.mark.parametrize("name", ["psycopg2.extras", "sqlalchemy", "dbm", "shelve"])
+def test_a_driver_is_refused_before_it_is_imported(name):
+    assert f"uses {name.partition('.')[0]}," in libraries.objection_to(name)
+
+
+def test_an_unknown_library_is_trusted_until_it_loads_compiled_code(install):
+    install("unknown_a", helper=sys.modules["lxml.etree"])
+    assert libraries.objection_to("unknown_a") is None
+    install("unknown_a._speedups", EXTENSION_SUFFIXES[0])
+    assert "uses unknown_a," in libraries.objection_to("unknown_a")
+
+
+def test_compiled_code_is_found_behind_other_libraries(install):
+    install("unknown_native", EXTENSION_SUFFIXES[0])
+    middle = install("unknown_middle", Handle=type("Handle", (), {"__module__": "unknown_native"}))
+    middle.front = install("unknown_front", middle=middle)
+    assert "uses unknown_native," in libraries.objection_to("unknown_front")
