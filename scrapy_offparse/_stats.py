@@ -19,7 +19,7 @@ class Ledger:
         self._reasons: dict[str, str] = {}
         self._said: set[object] = set()
         self.worker_seconds = 0.0
-        self.jobs = self.sifted = 0
+        self.jobs = self.sifted = self.accepted = 0
         self.losses: defaultdict[str, float] = defaultdict(float)
         """Reactor seconds that the user could win, by a sentence that says how."""
 
@@ -39,6 +39,7 @@ class Ledger:
         self._runs[callback][where] += 1
         self.count(f"callbacks/{where}")
         if where != "reactor":
+            self.accepted += 1
             self.say_once((callback, where), logging.DEBUG, "%s runs in a %s.", callback, where)
 
     def kept(self, callback: str, kind: str, reason: str) -> None:

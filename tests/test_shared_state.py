@@ -122,4 +122,5 @@ def test_a_reader_sees_the_current_value_on_every_page(site):
     stamper = {"tests.spiders.state.Stamper": 100}
     ours = like_stock(Relay, "process", start_urls=site.pages(6), SPIDER_MIDDLEWARES=stamper)
     assert ours.items[-1]["seen"] == [6, [0, 1, 2, 3, 4, 5], "rewritten 6", 12]
-    assert ours.places(ours.items[1:]) == {"process"}
+    # The first change to an entry of a large table is found only when that page is checked.
+    assert ours.places(ours.items[2:]) == {"process"}

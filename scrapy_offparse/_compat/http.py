@@ -84,7 +84,8 @@ def slots_of(cls: type) -> dict[str, Any]:
 
 
 def self_test() -> bool:
-    page = HtmlResponse("http://a.test/", body=b'{"a": 1}', request=Request("http://a.test/"))
+    url = "http://a.test/"
+    page = HtmlResponse(url, body=b'{"a": 1}', encoding="utf-8", request=Request(url))
     fields = response_fields(page)
     if cached_selector(page) is not None or is_decoded(page) or page.json() != {"a": 1}:
         return False

@@ -28,15 +28,17 @@ class Callback:
     key: Hashable
     """The same for all requests that run the same code, though each may have its own lambda."""
     rule: Rule | None = None
+    is_direct: bool = True
+    """False if the entry does work of its own first, as a feed spider's does."""
     crawls: bool = False
     """Whether a CrawlSpider's rules go on to extract links from the page."""
 
     @property
     def is_generator(self) -> bool:
         """Whether the work starts only once Scrapy iterates over the result."""
-        written = bare(self.target)
-        is_lazy = inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written)
-        return self.crawls or bool(self.rule) or is_lazy
+        target = self.target  # not what it wraps: a decorator may do anything at the call
+        is_lazy = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
+        return self.crawls or bool(self.rule) or (is_lazy and self.is_direct)
 
 
 def describe(spider: Spider, function: Callable[..., Any]) -> Callback:
@@ -58,7 +60,7 @@ def find(spider: Spider, request: Request) -> Callback:
         callback.entry = spiders.default_callback(spider)
         if owner is not Spider:
             callback.key = (owner, callback.key)
-            callback.crawls = owner is CrawlSpider
+            callback.crawls, callback.is_direct = owner is CrawlSpider, False
         return callback
     if isinstance(spider, CrawlSpider) and entry == spiders.rule_callback(spider):
         index, rules = request.meta.get("rule"), spiders.rules(spider)
@@ -68,5 +70,7 @@ def find(spider: Spider, request: Request) -> Callback:
             name = f"{type(spider).__name__}.rules[{index}]"
             if target:
                 name = describe(spider, target).name
-            return Callback(entry, target, name, (index, name, rule.follow), rule, rule.follow)
+            return Callback(
+                entry, target, name, (index, name, rule.follow), rule, crawls=rule.follow
+            )
     return describe(spider, entry)

@@ -56,12 +56,14 @@ class HandOff:
     ) -> Any:
         """Scrapy calls this in place of the callback."""
         response.request = request
-        if decision.where == REACTOR:
-            # Responses that came together were all decided before the first was measured.
+        late_depth = self._sets_depth and "depth" not in request.meta
+        # Responses that came together were all decided before the first was measured.
+        if decision.is_provisional and callback.is_generator and not self._needs_sync_output:
+            return _lazily(partial(self._run_as_due, callback, response, late_depth))
+        if decision.is_provisional:
             decision = self._placement.decide(callback, request, len(response.body))
         if decision.where == REACTOR:
             return self._runs.on_reactor(callback, decision, response)
-        late_depth = self._sets_depth and "depth" not in request.meta
         run = partial(self._runs.run, callback, decision, response, late_depth)
         # A generator's body runs once the spider middlewares iterate, and must see what they have
         # written by then. Scrapy's own write only the depth, which a run can imitate. That is
@@ -72,6 +74,13 @@ class HandOff:
         if callback.crawls or callback.rule or (is_lazy and not self._needs_sync_output):
             return _lazily(partial(run, is_task=False))
         return run(is_task=False)
+
+    async def _run_as_due(self, callback: Callback, response: Response, late_depth: bool) -> Any:
+        assert response.request
+        decision = self._placement.decide(callback, response.request, len(response.body))
+        if decision.where == REACTOR:
+            return self._runs.on_reactor(callback, decision, response)
+        return await self._runs.run(callback, decision, response, late_depth, is_task=False)
 
 
 async def _lazily(run: Callable[[], Any]) -> AsyncIterator[Any]:

@@ -34,6 +34,10 @@ class Decision(NamedTuple):
     reason: str = ""
 
     @property
+    def is_provisional(self) -> bool:
+        return self.kind in ("first_run", "starting")
+
+    @property
     def is_measured(self) -> bool:
         """Whether what the run costs could change a decision, or should be reported."""
         return self.kind in ("first_run", "cheap", "starting", "needs_reactor")
@@ -132,9 +136,11 @@ class Placement:
                 self.explain(callback, decision.reason)
 
     def start_workers_if_due(self, callback: Callback, decision: Decision) -> None:
-        costs = self.histories[callback.key].costs
-        if decision.kind == "starting" and costs.credit > _CREDIT_TO_START:
-            self._workers.start(is_busy=self._load.is_busy or costs.is_slow)
+        history = self.histories[callback.key]
+        costs = history.costs
+        is_due = decision.is_provisional and costs.credit > _CREDIT_TO_START
+        if is_due and not self._hazard(callback, history) and not history.waits:
+            self._workers.start()
 
     def explain(self, callback: Callback, reason: str, *, what: str = "it") -> None:
         if "@on_reactor" in reason:

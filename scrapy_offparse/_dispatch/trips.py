@@ -52,7 +52,7 @@ class Trips:
         offloader, size = self._offloader, len(response.body)
         history, outcome = self._placement.histories[callback.key], None
         ticket = history.setbacks.ticket()
-        if client := offloader.workers.start(is_busy=False):
+        if client := offloader.workers.start():
             vouched = mark_of(callback.target) == IN_WORKER
             loan = offloader.workers.loan(
                 callback.key, callback.name, self._entries(callback), vouched=vouched
@@ -154,7 +154,7 @@ async def call_in_process(
     vouched: bool,
 ) -> list[Any] | Conflict | Refused | None:
     """A function's result, alone in a list."""
-    client = offloader.workers.start(is_busy=False) if offloader.workers.are_possible else None
+    client = offloader.workers.start() if offloader.workers.are_possible else None
     if not client:
         return None
     loan = offloader.workers.loan(key, name, [function], vouched=vouched)

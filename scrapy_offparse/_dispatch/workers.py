@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from scrapy_offparse._process.parent.loan import Loan
 
 _MEMORY_PER_WORKER = 200 << 20
-_BACKLOGS_IN_A_ROW = 8
+_BACKLOGS_IN_A_ROW = 4
 
 
 class Workers:
@@ -33,7 +33,7 @@ class Workers:
     def enable(self, make_client: Callable[[], Client]) -> None:
         self._make_client = make_client
         if self._config.pool != AUTO or self._config.offload_all:
-            self.start(is_busy=True)
+            self.start()
 
     @property
     def are_possible(self) -> bool:
@@ -43,7 +43,7 @@ class Workers:
     def are_ready(self) -> bool:
         return bool(self._client and self._client.pool.ready)
 
-    def start(self, *, is_busy: bool) -> Client | None:
+    def start(self) -> Client | None:
         if self._client or not self._make_client:
             return self._client
         config = self._config
@@ -64,13 +64,15 @@ class Workers:
             self._make_client = None
             return None
         is_on_demand = config.pool == AUTO and not config.offload_all
-        self._client.pool.grow_to(min(1 + is_busy, self._most) if is_on_demand else self._most)
+        self._client.pool.grow_to(1 if is_on_demand else self._most)
         return self._client
 
     def grow_if_behind(self) -> None:
         assert self._client
         pool = self._client.pool
+        # Until a job has been accepted, the callback may yet turn out to need the reactor.
         is_behind = pool.ready == pool.size < self._most and pool.backlog >= pool.size
+        is_behind &= self._ledger.accepted > 0
         self._backlogs = self._backlogs + 1 if is_behind else 0
         if self._backlogs >= _BACKLOGS_IN_A_ROW:
             pool.grow_to(min(2 * pool.size, self._most))

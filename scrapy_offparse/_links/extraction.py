@@ -24,6 +24,7 @@ from w3lib.url import canonicalize_url
 
 from scrapy_offparse._compat import links as private
 from scrapy_offparse._compat.parts import versions
+from scrapy_offparse._compat.requests import LINK_TEXT
 from scrapy_offparse._links.urls import PATH_CHARACTERS, QUERY_CHARACTERS, PageUrls, Unescapable
 
 logger = logging.getLogger("scrapy_offparse.linkextractor")
@@ -192,7 +193,10 @@ class _Extraction:
         return self._canonical[address]
 
     def _text(self, element: Any) -> str:
-        text: Any = self._string_value(element)
+        text: Any
+        if type(element) is HtmlElement and not len(element):
+            return LINK_TEXT(text) if (text := element.text) else ""
+        text = self._string_value(element)
         return text or ""
 
 

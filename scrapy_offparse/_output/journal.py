@@ -31,7 +31,7 @@ def drain(
 
 
 @dataclass(slots=True)
-class _History:
+class _States:
     container: Any
     states: list[tuple[int, Any]]
     children: list[Any]
@@ -48,7 +48,7 @@ class Journal:
         # In a thread, a container may be the spider's own, and winding it back would undo other
         # threads' writes. Only an item that is itself yielded again is safe to treat as reused.
         self._shared_memory = shared_memory
-        self._histories: dict[int, _History] = {}
+        self._histories: dict[int, _States] = {}
         self.weight = 0
         self.rewinds = False
 
@@ -71,7 +71,7 @@ class Journal:
             return []
         history = self._histories.get(id(value))
         if history is None:
-            history = self._histories[id(value)] = _History(value, [], [])
+            history = self._histories[id(value)] = _States(value, [], [])
         elif _same(history.states[-1][1], contents):
             return history.children
         history.states.append((index, contents))

@@ -11,6 +11,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain
+from operator import iadd, isub
 from typing import Any, NoReturn
 
 from scrapy_offparse._state import tables
@@ -31,6 +32,12 @@ class Sum(Fixture):
 
     def __sub__(self, amount: Any) -> Any:
         return self._add(-amount) if type(amount) in NUMBERS else self._read() - amount
+
+    def __iadd__(self, amount: Any) -> Any:
+        return self._add(amount) if type(amount) in NUMBERS else iadd(self._read(), amount)
+
+    def __isub__(self, amount: Any) -> Any:
+        return self._add(-amount) if type(amount) in NUMBERS else isub(self._read(), amount)
 
 
 class CounterProxy(Sum):
@@ -85,6 +92,7 @@ class TableProxy(Fixture):
         give_up: Callable[[], NoReturn],
     ) -> None:
         self._name = name
+        self.is_global = False
         self.reads = TableReads()
         self.operations: list[tables.Operation] = []
         self._key, self._kind, self._factory = key, kind, factory
@@ -147,7 +155,7 @@ class TableProxy(Fixture):
         """A `Sum` if the calling line only adds to the entry, or else the entry."""
         frame = sys._getframe(2)
         self._check(key)
-        use = use_on_line(frame, self._name)
+        use = use_on_line(frame, self._name, or_global=self.is_global)
         known = 0 if self._mirror is None else self._mirror.get(key, default)
         if use is not Use.ADD_AT or key in self._own or type(known) not in NUMBERS:
             return read()

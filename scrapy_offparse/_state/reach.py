@@ -61,6 +61,14 @@ class Reach:
         """Grows whenever more is known."""
         return len(self.places), len(self.owners), len(self._read)
 
+    def use_of(self, place: Place) -> Use:
+        """How a place is likely to be used. Other objects have attributes of the same name."""
+        owner, name = place
+        if isinstance(owner, ModuleType):
+            return self.uses[name]
+        own = self._on_self.get(name) if type(owner) is str else None
+        return own or self.uses[name] & ~Use.CALL
+
     def site_of(self, name: str) -> str:
         mention = self._mentions.get(name)
         return f" {site(mention.code, mention.line)}" if mention else ""

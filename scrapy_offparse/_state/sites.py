@@ -62,8 +62,9 @@ class Facts(NamedTuple):
     """Module and level of each import inside the function."""
 
 
-class _Source(NamedTuple):
-    uses: dict[tuple[int | None, str], Use]
+class _File(NamedTuple):
+    uses: dict[tuple[int | None, str, bool], Use]
+    """By line, name, and whether that is a variable's and not an attribute's."""
     on_self: set[tuple[int | None, str]]
 
 
@@ -84,7 +85,7 @@ def _read(code: CodeType, filename: str) -> Facts:
             is_global = step.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))
             if is_global or step.opname.endswith(("_ATTR", "LOAD_METHOD")):
                 key = line, name = lines.get(step.offset), step.argval
-                use = source.uses.get(key, Use.OTHER)
+                use = source.uses.get((line, name, is_global), Use.OTHER)
                 mentions.append(Mention(name, inner, line, is_global, key in source.on_self, use))
             elif step.opname == "IMPORT_NAME":
                 level = steps[index - 2].argval
@@ -98,8 +99,11 @@ def _read(code: CodeType, filename: str) -> Facts:
     )
 
 
-def use_on_line(frame: FrameType, name: str) -> Use:
-    return _source(frame.f_code.co_filename).uses.get((frame.f_lineno, name), Use.OTHER)
+def use_on_line(frame: FrameType, name: str, *, or_global: bool = False) -> Use:
+    """What the running line does with attributes of that name."""
+    uses, line = _source(frame.f_code.co_filename).uses, frame.f_lineno
+    use = uses.get((line, name, False), Use.NONE)
+    return (use | uses.get((line, name, True), Use.NONE) if or_global else use) or Use.OTHER
 
 
 def use_of_attribute(frame: FrameType, name: str) -> Use:
@@ -116,8 +120,8 @@ def _attribute_reads(code: CodeType) -> dict[int, str]:
 
 
 @lru_cache(maxsize=256)
-def _source(filename: str) -> _Source:
-    source = _Source(defaultdict(lambda: Use.NONE), set())
+def _source(filename: str) -> _File:
+    source = _File(defaultdict(lambda: Use.NONE), set())
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
@@ -129,7 +133,7 @@ def _source(filename: str) -> _Source:
             name = node.id if isinstance(node, ast.Name) else node.attr
             use, extent = _use(node, parent, parents)
             for line in range(extent.lineno, (extent.end_lineno or extent.lineno) + 1):
-                source.uses[line, name] |= sums.get(node, use)
+                source.uses[line, name, isinstance(node, ast.Name)] |= sums.get(node, use)
                 if isinstance(node, ast.Attribute) and _is_self(node.value):
                     source.on_self.add((line, name))
     return source

@@ -182,7 +182,8 @@ def apply(edit: Edit) -> None:
         return _set_fields(target, fields)
     base = _base_of(target)
     if base is set:
-        set.difference_update(target, set.difference(target, items))
+        kept = set(_typed(items))
+        set.difference_update(target, [key for _, key in set(_typed(set.copy(target))) - kept])
         set.update(target, items)
     elif base in (list, bytearray):
         base.__setitem__(target, slice(None), items)
@@ -193,8 +194,13 @@ def apply(edit: Edit) -> None:
         _set_items(base, target, items)
 
 
+def _typed(keys: Iterable[Any]) -> list[tuple[type, Any]]:
+    """1, 1.0 and True are one key, but code can tell which of them is there."""
+    return [(type(key), key) for key in keys]
+
+
 def _set_items(base: Any, target: Any, items: list[tuple[Any, Any]]) -> None:
-    if list(base.keys(target)) != [key for key, _ in items[: len(target)]]:
+    if _typed(base.keys(target)) != _typed(key for key, _ in items[: len(target)]):
         base.clear(target)
     for key, value in items:
         base.__setitem__(target, key, value)

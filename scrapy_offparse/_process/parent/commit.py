@@ -91,6 +91,7 @@ def _in_tables(lent: Snapshot, report: Report) -> Conflict | None:
             lent.parts += [(token, key, part) for part in tables.containers_in(live)]
         else:
             stale.append(token)
+            found[token][1].keep_an_eye_on(key)
     if not stale:
         return None
 

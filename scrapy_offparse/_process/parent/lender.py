@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
-import cloudpickle
 from scrapy import Spider
 
 from scrapy_offparse._process.parent.mirrors import Mirror
@@ -75,7 +73,7 @@ class Lender(rebuild.Side):
     def definition(self, token: int) -> tuple[bytes, bytes | None]:
         """An empty class and what fills it, apart because the filling may refer to the class."""
         cls = self._classes[token]
-        make, arguments, state, _, _, fill = _reduce_by_value(cls)
+        make, arguments, state, _, _, fill = pickling.always_by_value(cls)
         if vars(cls).get("__slots__") and isinstance(arguments[3], dict):
             arguments[3]["__slots__"] = vars(cls)["__slots__"]  # which decide how instances pickle
         skeleton = pickling.pack(self, (make, arguments, cls.__qualname__)).data
@@ -113,14 +111,3 @@ def _lazily(function: Callable[[Any], Any], argument: Any) -> Any:
 
 def _member(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
-def _reduce_by_value(cls: type) -> Any:
-    """cloudpickle would trust a module that is still being imported to be importable."""
-    if (reduced := pickling.by_value(cls)) is not NotImplemented:
-        return reduced
-    cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
-    try:
-        return pickling.by_value(cls)
-    finally:
-        cloudpickle.unregister_pickle_by_value(sys.modules[cls.__module__])

@@ -18,6 +18,7 @@ _CHEAP_TO_RESEND = 2000
 _DEBT_PER_ENTRY = 2e-6
 _LEAST_COMPACTED = 1 << 18
 _MOST_CHUNKS = 5000
+_MOST_HOT = 32
 
 
 class Mirror:
@@ -28,6 +29,8 @@ class Mirror:
         self._is_plain = True
         self._size = self._first_bytes = self._later_bytes = 0
         self._debt = 0.0
+        self._hot: dict[Any, Any] = {}
+        """Entries that other code has been seen to change, as they were last sent."""
 
     def current(self) -> Shared | None:
         """None if the table holds something that a mirror can't."""
@@ -38,6 +41,9 @@ class Mirror:
                 self.refresh(list(islice(reversed(keys), added)), added)
             elif len(table) <= _CHEAP_TO_RESEND:
                 self._shared = None
+        if changed := [k for k, sent in self._hot.items() if entry_of(table, k) is not sent]:
+            self._hot.update({key: entry_of(table, key) for key in changed})
+            self.refresh(changed)
         if self._is_plain and not self._shared:
             data = plain.dump_entries(table if type(table) in (dict, list, set) else dict(table))
             self._is_plain = data is not None
@@ -59,6 +65,11 @@ class Mirror:
         is_long = len(self._shared.chunks) > max(_MOST_CHUNKS, len(self.table) // 20)
         if not data or is_long or self._later_bytes > max(self._first_bytes, _LEAST_COMPACTED):
             self._shared = None
+
+    def keep_an_eye_on(self, key: Any) -> None:
+        self._hot[key] = self
+        if len(self._hot) > _MOST_HOT:
+            del self._hot[next(iter(self._hot))]
 
     def lost(self, seconds: float) -> None:
         """Note a run that was wasted because an entry was not as the job saw it."""

@@ -58,7 +58,7 @@ class Terms:
         (owner, name), reach = place, self._reach
         if not self._can_guard(owner) or (token := self._lender.token_of(place)) in self.whole:
             return None
-        use = reach.uses[name]
+        use = reach.use_of(place)
         if type(value) in tables.NUMBERS:
             # An attribute's guard sees which line asks for it. Nothing stands before a global.
             others = reach.global_uses[name] & ~Use.ADD if isinstance(owner, ModuleType) else None

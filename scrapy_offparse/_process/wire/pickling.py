@@ -13,6 +13,7 @@ import io
 import json
 import marshal
 import pickle
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from importlib import import_module
 from types import (
@@ -144,6 +145,17 @@ def dump(side: Side, value: object) -> bytes | None:
 
 def by_value(cls: type) -> Reduced:
     return cloudpickle.Pickler(io.BytesIO()).reducer_override(cls)
+
+
+def always_by_value(cls: type) -> Any:
+    """cloudpickle would trust a module that is still being imported to be importable."""
+    if (reduced := by_value(cls)) is not NotImplemented:
+        return reduced
+    cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
+    try:
+        return by_value(cls)
+    finally:
+        cloudpickle.unregister_pickle_by_value(sys.modules[cls.__module__])
 
 
 class _Pickler(pickle.Pickler):

@@ -12,7 +12,7 @@ from scrapy_offparse._state.kinds import Wrapper, is_constant
 from scrapy_offparse._state.refusal import refuse
 
 
-class _Job(Protocol):
+class _Running(Protocol):
     vouched: bool
     recording: Recording
     transaction: Transaction
@@ -21,7 +21,7 @@ class _Job(Protocol):
 class CachedCopy(Wrapper):
     """Answers from the crawling process's cache. Only a pure function has a cache of its own."""
 
-    def __init__(self, parameters: dict[str, Any], job: _Job) -> None:
+    def __init__(self, parameters: dict[str, Any], job: _Running) -> None:
         self._parameters = parameters
         self._job = job
 

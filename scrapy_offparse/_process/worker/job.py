@@ -150,9 +150,10 @@ class Runner:
         start = time.thread_time()
         with borrower.running():
             meta = request.meta if request and call.late_depth else {}
-            had_depth = meta.pop("depth", None) is not None
+            key = next((key for key in meta if key == "depth"), "depth")  # that very object
+            had_depth = meta.pop(key, None) is not None
             results, report.lazy = _start(call, response, recording)
-            meta.setdefault("depth", 0)
+            meta.setdefault(key, 0)
             journal = self._drain(self._counted(results, meta, had_depth), recording, spool, size)
             if isinstance(recording.error, SystemExit):
                 recording.error = _instead_of_exit(recording.error)

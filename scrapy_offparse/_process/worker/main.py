@@ -27,6 +27,7 @@ from scrapy_offparse._state.refusal import NeedsReactor
 _JOBS_PER_THREAD = 100
 _BYTES_PER_THREAD = 16 << 20
 _STACK_BYTES = 16 << 20  # no less than a main thread has; macOS gives others 512 KB
+_JOBS_PER_SAMPLE = 20
 _NICENESS = 5  # with every core busy, the reactor must not be the one that waits
 _PR_SET_PDEATHSIG = 1
 
@@ -44,10 +45,10 @@ def main(incoming: int, outgoing: int) -> None:
     with suppress(OSError, RuntimeError):
         faulthandler.enable()
     with open(incoming, "rb") as reader, open(outgoing, "wb") as writer:
-        _Worker(reader, writer).serve()
+        _Server(reader, writer).serve()
 
 
-class _Worker:
+class _Server:
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
         self._writer = writer
         self._jobs: SimpleQueue[list[bytes]] = SimpleQueue()
@@ -55,6 +56,8 @@ class _Worker:
         self._asking = threading.Lock()
         self._process = psutil.Process()
         self._is_announced = False
+        self._peak: int | None = None
+        self._memory = 0
         threading.Thread(target=self._read, args=(reader,), daemon=True).start()
 
     def _read(self, reader: IO[bytes]) -> None:
@@ -99,6 +102,13 @@ class _Worker:
         except BaseException:
             _die()
 
+    def _resident(self, *, is_due: bool) -> int:
+        """Reading it takes a while, and unless the peak has risen it has set no record."""
+        peak = _peak_memory()
+        if is_due or peak is None or peak != self._peak:
+            self._peak, self._memory = peak, self._process.memory_info().rss
+        return self._memory
+
     def _work(self, runner: Runner, max_memory: int) -> None:
         jobs = size = 0
         runner.effects.thread.runs_jobs = True
@@ -111,7 +121,7 @@ class _Worker:
                 jobs, size = jobs + 1, size + len(parts[3])
                 result = runner.run(*parts)
                 del parts
-                memory = self._process.memory_info().rss
+                memory = self._resident(is_due=jobs % _JOBS_PER_SAMPLE == 1)
                 retiring = channel.SPOILT if runner.is_spoilt else int(0 < max_memory < memory)
                 self._is_announced = not retiring and not self._jobs.empty()
                 seconds = time.thread_time() - start
@@ -124,6 +134,14 @@ class _Worker:
         except BaseException:  # the pool sees the death, and tries the job again
             runner.effects.thread.runs_jobs = False
             _die()
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _unraisable(details: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from itertools import chain
+from types import ModuleType
 from typing import Any, NoReturn
 
 from scrapy_offparse._process.wire.messages import ENTRIES, Counted, Report, Tabled
@@ -67,6 +68,7 @@ class Transaction:
             content = TableProxy(
                 place[1], form.token, form.kind, form.factory, mirror, on_entry, give_up
             )
+            content.is_global = isinstance(place[0], ModuleType)
             self._tables[form.token] = place, content
         guard = self.guards[key_of(place)] = Guard(place[1], content, give_up)
         guard.owner = place[0]
