@@ -229,7 +229,9 @@ def test_inspect_response(project, monkeypatch):
     monkeypatch.setenv("SCRAPY_PYTHON_SHELL", "python")
     done = project("crawl", "tools", "-a", "action=inspect", typed="print(response.css('h1'))\n")
     assert "<h1>Page 0</h1>" in done.stdout
-    assert re.search(r"Tools.parse opens a shell \(.*tools.py:\d+\), so it runs on the", done.stderr)
+    assert re.search(
+        r"Tools.parse opens a shell \(.*tools.py:\d+\), so it runs on the", done.stderr
+    )
 
 
 def test_pdb_gets_the_callbacks_own_frame(project):

@@ -40,8 +40,8 @@ def as_download(crawler: Crawler, size: int) -> Iterator[None]:
     """Count a page against CONCURRENT_REQUESTS, and not against the scraper's limit on bytes."""
     engine: Any = crawler.engine
     token, active, slot = object(), engine.downloader.active, engine.scraper.slot
-    active.add(token)
     slot.max_active_size += size
+    active.add(token)
     try:
         yield
     finally:

@@ -47,5 +47,5 @@ def process_value(extractor: Any) -> Any:
 def reject(url: Any, response_url: str, encoding: str, base_url: str) -> None:
     """Show Scrapy a URL that can't be escaped, so that the log record is its own."""
     page: Any = SimpleNamespace(root=etree.Element("a", href=""))
-    scanner = lxmlhtml.LxmlParserLinkExtractor(process=lambda _: url)
+    scanner = type(LinkExtractor().link_extractor)(process=lambda _: url)
     scanner._extract_links(page, response_url, encoding, base_url)

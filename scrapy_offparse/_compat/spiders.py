@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -68,7 +69,7 @@ def self_test() -> bool:
     ruled = CrawlSpider("ruled", rules=[Rule()])
     page = HtmlResponse("http://a.test/", body=b"<a href=a>A</a>", encoding="utf-8")
     (own,) = requests_to_follow(ruled, page)
-    (given,) = requests_to_follow(ruled, page, [[Link("http://a.test/a", "A")]])
+    (given,) = requests_to_follow(ruled, page, [[Link("http://a.test/given", "A")]])
     return bool(
         own
         and given
@@ -76,6 +77,8 @@ def self_test() -> bool:
         and owner_of_default_callback(ruled) is CrawlSpider
         and crawls_as_stock(ruled)
         and len(rules(ruled)) == 1
+        and given.url.endswith("/given")
+        and "_follow_links" in inspect.unwrap(CrawlSpider.from_crawler).__code__.co_names
         and own.callback == given.callback == rule_callback(ruled)
         and own.meta == given.meta == {"rule": 0, "link_text": "A"}
         and not is_sitemap_callback(own.callback)

@@ -20,7 +20,7 @@ from scrapy_offparse._dispatch.costs import Load
 from scrapy_offparse._dispatch.placement import Placement
 from scrapy_offparse._dispatch.prebuilding import Prebuilding
 from scrapy_offparse._dispatch.workers import Workers
-from scrapy_offparse._links import quick
+from scrapy_offparse._links import extraction, quick
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.randomness import Unseeded
 from scrapy_offparse._stats import Ledger
@@ -87,6 +87,7 @@ class Offloader:
 
         rows = parts.passes("Making requests in bulk", requests.self_test, quick.self_test)
         self.workers.is_quick = rows
+        extraction.scrapy_is_known()  # so that it warns here, once, and not in each worker
         loop = self.threads.loop
         return Client(spider, self.config, self.ledger, loop, [self._stats], makes_rows=rows)
 

@@ -34,7 +34,7 @@ def extract_links(
     extractor: LinkExtractor, response: TextResponse, stock: Callable[[TextResponse], list[Link]]
 ) -> list[Link]:
     """What ``stock``, the extractor's inherited method, would return."""
-    if _scrapy_is_known() and private.is_scrapys(stock) and private.has_stock_hooks(extractor):
+    if scrapy_is_known() and private.is_scrapys(stock) and private.has_stock_hooks(extractor):
         links = _extract(extractor, response)
         if links is not None:
             return links
@@ -305,7 +305,7 @@ def _defaults(canonicalize: bool = False) -> lxmlhtml.LxmlParserLinkExtractor:
 
 
 @cache
-def _scrapy_is_known() -> bool:
+def scrapy_is_known() -> bool:
     try:
         known = _has_known_options() and private.has_stock_hooks(LinkExtractor())
         known = known and _passes_trial()

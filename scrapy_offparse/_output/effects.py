@@ -18,7 +18,7 @@ def log(fields: dict[str, Any]) -> None:
         fields["msg"], fields["args"] = fields.pop("message and args")
     names = ("name", "levelno", "pathname", "lineno", "msg", "args", "exc_info", "funcName")
     record = logging.getLogRecordFactory()(*map(fields.get, names), fields["stack_info"])
-    for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated"}:
+    for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated", "levelname"}:
         setattr(record, name, fields[name])
     logging.getLogger(record.name).handle(record)
 

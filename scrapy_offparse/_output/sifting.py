@@ -10,6 +10,7 @@ from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.spidermiddlewares.referer import RefererMiddleware
@@ -38,11 +39,11 @@ class Sifter:
     def self_test(self) -> bool:
         """Reads each attribute that sifting will."""
         receivers = scheduling.receivers(self._crawler, signals.request_scheduled)
-        offsite = [
-            r.__self__ for r in receivers if hasattr(getattr(r, "__self__", 0), "should_follow")
-        ]
+        owners = [getattr(receiver, "__self__", None) for receiver in receivers]
+        offsite = [owner for owner in owners if isinstance(owner, OffsiteMiddleware)]
         return (
-            all(isinstance(scheduling.reported_hosts(each), set) for each in offsite)
+            all(callable(each.should_follow) for each in offsite)
+            and all(isinstance(scheduling.reported_hosts(each), set) for each in offsite)
             and (not self._depth or isinstance(scheduling.depth_rules(self._depth)[0], int))
             and (not self._length or scheduling.longest_url(self._length) > 0)
             and (not self._referer or bool(scheduling.referrer_policies(self._referer)))

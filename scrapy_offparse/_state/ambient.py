@@ -119,10 +119,6 @@ def _set_environment(value: dict[Any, Any]) -> None:
     os.environ.update({os.fsdecode(name): os.fsdecode(text) for name, text in value.items()})
 
 
-def _set_path(value: list[str]) -> None:
-    sys.path[:] = value
-
-
 # In the order in which a worker sets them. Those without a setter it imitates.
 ACCESS: dict[str, tuple[Callable[[], Any], Callable[[Any], object] | None]] = {
     ENVIRONMENT: (runtime.environment, _set_environment),
@@ -139,7 +135,12 @@ ACCESS: dict[str, tuple[Callable[[], Any], Callable[[Any], object] | None]] = {
     "the recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
     "the CSV field size limit": (csv.field_size_limit, csv.field_size_limit),
     "the socket timeout": (socket.getdefaulttimeout, socket.setdefaulttimeout),
-    "sys.path": (lambda: list(sys.path), _set_path),
+    "sys.path": (lambda: list(sys.path), lambda value: sys.path.__setitem__(slice(None), value)),
+    "sys.argv": (lambda: list(sys.argv), lambda value: sys.argv.__setitem__(slice(None), value)),
+    "the limit on digits": (
+        getattr(sys, "get_int_max_str_digits", int),
+        getattr(sys, "set_int_max_str_digits", int),
+    ),
     XPATH_FUNCTIONS: (_xpath_functions, None),
     LOGGING: (_loggers, None),
     WARNINGS: (_warning_filters, None),

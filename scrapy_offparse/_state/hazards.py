@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import signal
 import sys
@@ -27,6 +28,7 @@ _BY_BUILTIN = {
     "eval": "calls eval(), which can reach any global",
     "exec": "calls exec(), which can reach any global",
     "globals": "calls globals()",
+    "id": "calls id(), which differs between processes",
 }
 _BY_MODULE: dict[ModuleType, dict[str, str]] = {
     os: dict.fromkeys(
@@ -68,6 +70,8 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
         seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
         if name == "hash" and function.__name__ != "__hash__" and not seeded:
             return "calls hash(), which differs between processes"
+        if name in vars(builtins) and not _is_pythons(name, vars(builtins)[name]):
+            return f"uses {name}, which was put into the builtins module"
         return _BY_BUILTIN.get(name)
     for module, reasons in _BY_MODULE.items():
         if mention.is_global:
@@ -77,6 +81,12 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
         elif name in reasons and _follows(module, function, facts, mention):
             return reasons[name]
     return None
+
+
+def _is_pythons(name: str, value: object) -> bool:
+    homes = ("builtins", "io", "_io", "_sitebuiltins")
+    home = getattr(value, "__module__", None)
+    return home in homes or name in ("Ellipsis", "NotImplemented") or name.startswith("__")
 
 
 def _follows(module: ModuleType, function: FunctionType, facts: Facts, mention: Mention) -> bool:

@@ -7,11 +7,12 @@ never has to pass for the real thing.
 from __future__ import annotations
 
 import copy
+import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain
-from operator import iadd, isub
+from types import FrameType
 from typing import Any, NoReturn
 
 from scrapy_offparse._state import tables
@@ -19,6 +20,9 @@ from scrapy_offparse._state.kinds import ATOMS, Fixture
 from scrapy_offparse._state.places import ABSENT
 from scrapy_offparse._state.sites import Use, use_on_line
 from scrapy_offparse._state.tables import ADD, APPEND, DROP, NUMBERS, PUT, Entry, TableReads
+
+_iadd: Callable[[Any, Any], Any] = operator.iadd
+_isub: Callable[[Any, Any], Any] = operator.isub
 
 
 class Sum(Fixture):
@@ -34,17 +38,19 @@ class Sum(Fixture):
         return self._add(-amount) if type(amount) in NUMBERS else self._read() - amount
 
     def __iadd__(self, amount: Any) -> Any:
-        return self._add(amount) if type(amount) in NUMBERS else iadd(self._read(), amount)
+        return self._add(amount) if type(amount) in NUMBERS else _iadd(self._read(), amount)
 
     def __isub__(self, amount: Any) -> Any:
-        return self._add(-amount) if type(amount) in NUMBERS else isub(self._read(), amount)
+        return self._add(-amount) if type(amount) in NUMBERS else _isub(self._read(), amount)
 
 
 class CounterProxy(Sum):
     """A number that the job may add to without depending on it."""
 
-    def __init__(self, value: float, give_up: Callable[[], NoReturn]) -> None:
+    def __init__(self, name: str, value: float, give_up: Callable[[], NoReturn]) -> None:
         super().__init__(self._note, self.read)
+        self._name = name
+        self.is_global = False
         self._value = value
         self._give_up = give_up
         self.amounts: list[Any] = []
@@ -64,7 +70,19 @@ class CounterProxy(Sum):
 
         return Sum(lambda amount: unchanged()._note(amount) and holder, lambda: unchanged().read())
 
+    def _is_inside_a_sum(self) -> bool:
+        """Whether a caller has read the global already, and will store its own sum over this one."""
+        frame: FrameType | None = sys._getframe()
+        sums = 0
+        while frame:
+            if self._name in frame.f_code.co_names:
+                sums += Use.ADD in use_on_line(frame, self._name, or_global=True)
+            frame = frame.f_back
+        return sums > 1
+
     def _note(self, amount: Any) -> CounterProxy:
+        if self.is_global and self._is_inside_a_sum():
+            self._give_up()
         # Floats round at each step, so only whole numbers can be added up beforehand.
         if self.amounts and type(self._value) is type(amount) is type(self.amounts[-1]) is int:
             self.amounts[-1] += amount

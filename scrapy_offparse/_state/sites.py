@@ -40,7 +40,6 @@ _METHODS = {
     **dict.fromkeys(("pop", "remove", "setdefault"), Use.LOOK | Use.PUT),
 }
 _SELVES = ("self", "cls", "spider")
-_ARITHMETIC = ("len", "int", "float", "sum", "round", "abs", "min", "max", "bool")
 
 
 class Mention(NamedTuple):
@@ -181,25 +180,16 @@ def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:
             case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, _], []):
                 if (text(table), text(key)) == (text(target.value), text(target.slice)):
                     return [(table, Use.ADD_AT), (target.value, Use.ADD_AT)]
-    elif text(old) == text(target) and not (isinstance(target, ast.Name) and _may_add(amount)):
+    elif text(old) == text(target) and not (isinstance(target, ast.Name) and _may_pause(amount)):
         has_call = any(isinstance(part, ast.Call) for part in ast.walk(target))
         if old is target or not has_call:
             return [(old, Use.ADD), (target, Use.ADD)]
     return []
 
 
-def _may_add(amount: ast.expr) -> bool:
-    """Whether working the amount out may change the global too, which no guard would notice."""
-    for part in ast.walk(amount):
-        if isinstance(part, ast.Await | ast.Yield | ast.YieldFrom):
-            return True
-        if isinstance(part, ast.Call) and getattr(part.func, "id", "") not in _ARITHMETIC:
-            root: Any = part.func
-            while isinstance(root, ast.Attribute | ast.Call):
-                root = root.value if isinstance(root, ast.Attribute) else root.func
-            if getattr(root, "id", "") != "response":
-                return True
-    return False
+def _may_pause(amount: ast.expr) -> bool:
+    """Other code may then change the global, which no guard would notice."""
+    return any(isinstance(part, ast.Await | ast.Yield | ast.YieldFrom) for part in ast.walk(amount))
 
 
 def _is_self(node: ast.expr) -> bool:

@@ -186,6 +186,8 @@ class _Pickler(pickle.Pickler):
             return self._module(value)
         if issubclass(cls, Response | ELEMENT):
             raise TypeError(f"cannot pickle {cls.__name__!r} object")
+        if cls is memoryview and self._exact:
+            raise CannotTravel("a memoryview, which would arrive as bytes")
         if reduce := _REDUCERS.get(cls):
             return reduce(value)
         return self._instance(value, cls)

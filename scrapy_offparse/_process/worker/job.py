@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import threading
 import time
 import traceback
@@ -17,7 +18,7 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.internet.defer import Deferred
 
 from scrapy_offparse._compat import http
-from scrapy_offparse._links import quick
+from scrapy_offparse._links import extraction, quick
 from scrapy_offparse._output.journal import Journal, drain
 from scrapy_offparse._output.recording import Recording, without_loop
 from scrapy_offparse._process.wire import failures, pickling, plain
@@ -68,6 +69,8 @@ class Runner:
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._loans: dict[bytes, tuple[bytes, Unpacked]] = {}
         self.effects = Effects()
+        with _unlogged():  # the crawling process has warned already
+            extraction.scrapy_is_known()
         self.is_spoilt = False
         """Whether a job has left a thread behind, which only the end of the process can stop."""
         self._threads: set[threading.Thread] = set()
@@ -291,6 +294,13 @@ def _start(
     except BaseException as error:  # the callback's own, to be raised again on the reactor
         recording.error, recording.failed_at_call = error, True
         return iter(()), False
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @contextmanager

@@ -61,15 +61,15 @@ class Transaction:
 
         content: CounterProxy | TableProxy
         if isinstance(form, Counted):
-            content = CounterProxy(form.value, give_up)
+            content = CounterProxy(place[1], form.value, give_up)
             self._counters[form.token] = place, content
         else:
             mirror = self._mirrors.get(form.token) if form.is_mirrored else None
             content = TableProxy(
                 place[1], form.token, form.kind, form.factory, mirror, on_entry, give_up
             )
-            content.is_global = isinstance(place[0], ModuleType)
             self._tables[form.token] = place, content
+        content.is_global = isinstance(place[0], ModuleType)
         guard = self.guards[key_of(place)] = Guard(place[1], content, give_up)
         guard.owner = place[0]
         return guard

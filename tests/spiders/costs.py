@@ -1,0 +1,87 @@
+"""Plain spiders whose callbacks cost little or much, whatever the size of their pages."""
+
+import asyncio
+import time
+
+import scrapy
+
+from scrapy_offparse import in_worker, on_reactor
+from tests.spiders.common import here, item
+
+
+class Paced(scrapy.Spider):
+    name = "paced"
+    pause = 0
+
+    def parse(self, response):
+        time.sleep(self.pause)
+        yield item(response)
+
+
+class Idle(scrapy.Spider):
+    name = "idle"
+
+    def parse(self, response):
+        yield {"url": response.url, "at": here()}
+
+
+class Marked(scrapy.Spider):
+    name = "marked"
+
+    async def start(self):
+        for url in self.start_urls:
+            yield scrapy.Request(url, self.away, dont_filter=True)
+            yield scrapy.Request(url, self.at_home, dont_filter=True)
+
+    @in_worker
+    def away(self, response):
+        yield item(response, marked="in_worker")
+
+    @on_reactor
+    def at_home(self, response):
+        time.sleep(0.02)
+        yield item(response, marked="on_reactor")
+
+
+class Pinned(scrapy.Spider):
+    name = "pinned"
+
+    def parse(self, response):
+        time.sleep(0.03)
+        yield item(response, running=self.crawler.engine.running)
+
+
+class Several(scrapy.Spider):
+    name = "several"
+
+    def parse(self, response):
+        yield from (item(response, n=n) for n in range(5))
+
+
+class Gathering:
+    """Lets a page's items through only when all five are in it at once."""
+
+    def __init__(self):
+        self.pages = {}
+
+    async def process_item(self, item):
+        waiting = self.pages.setdefault(item["page"], [])
+        waiting.append(asyncio.Event())
+        if len(waiting) == 5:
+            for event in waiting:
+                event.set()
+        await asyncio.wait_for(waiting[-1].wait(), 20)
+        return item
+
+
+class TaskCount:
+    def __init__(self, crawler):
+        self.stats = crawler.stats
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    def process_item(self, item):
+        self.stats.max_value("most_tasks", len(asyncio.all_tasks()))
+        return item

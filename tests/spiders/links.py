@@ -1,0 +1,83 @@
+"""Plain spiders whose pages are full of links that Scrapy will drop."""
+
+import scrapy
+from scrapy.core.scheduler import Scheduler
+from scrapy.dupefilters import RFPDupeFilter
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
+from scrapy.spiders import CrawlSpider, Rule
+from scrapy.utils.request import RequestFingerprinter
+
+from tests.spiders.common import here, number
+
+
+def page(response, **fields):
+    return {"page": number(response), **fields, "at": here()}
+
+
+class Ruled(CrawlSpider):
+    name = "ruled"
+    allowed_domains = ["127.0.0.1"]
+    rules = [Rule(LinkExtractor(), "parse_page", follow=True)]
+
+    def parse_page(self, response):
+        yield page(response)
+
+
+class Following(scrapy.Spider):
+    name = "following"
+    allowed_domains = ["127.0.0.1"]
+
+    def parse(self, response):
+        yield page(response)
+        yield from response.follow_all(css="a")
+        for link in LinkExtractor(allow="raw").extract_links(response):
+            yield response.follow(link, self.parse, meta={"by": "extractor"}, priority=1)
+
+
+class Unfiltered(Following):
+    def parse(self, response):
+        yield from super().parse(response)
+        for _ in range(3):
+            yield response.follow(response.url, self.again, dont_filter=True)
+            yield response.follow(response.url, meta={"depth_reset": True})
+
+    def again(self, response):
+        yield page(response, again=True)
+
+
+class Listening(Following):
+    """Starts to count dropped requests once it has seen five pages."""
+
+    pages = 0
+
+    async def start(self):
+        self.crawler.signals.connect(self.received, scrapy.signals.response_received)
+        async for request in super().start():
+            yield request
+
+    def received(self):
+        self.pages += 1
+        if self.pages == 6:
+            self.crawler.signals.connect(self.dropped, scrapy.signals.request_dropped)
+
+    def dropped(self):
+        self.crawler.stats.inc_value("user/dropped")
+
+
+class Counting(BaseSpiderMiddleware):
+    def get_processed_request(self, request, response):
+        self.crawler.stats.inc_value("user/requests")
+        return request
+
+
+class OwnFilter(RFPDupeFilter):
+    pass
+
+
+class OwnScheduler(Scheduler):
+    pass
+
+
+class OwnFingerprinter(RequestFingerprinter):
+    pass

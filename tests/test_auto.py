@@ -1,0 +1,95 @@
+"""With "auto" and the default settings, a plain spider's callbacks go where they cost least."""
+
+import os
+import sys
+
+import pytest
+
+from tests.crawling import beside_stock, crawl, like_stock
+from tests.spiders import kinds
+from tests.spiders.common import Titles
+from tests.spiders.costs import Idle, Marked, Paced, Pinned, Several
+from tests.spiders.links import Ruled
+
+DEFAULTS = {"OFFPARSE_MIN_SIZE": None}
+
+
+def test_a_small_page_with_a_costly_callback_goes_to_a_worker(site):
+    options = {"pause": 0.1, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
+    ours = like_stock(Paced, "auto", start_urls=site.pages(80, kb=3), **options)
+    assert ours.stats["offparse/callbacks/reactor/first_run"] >= 1
+    assert ours.places(ours.items[-5:]) == {"process"}
+
+
+def test_a_large_page_that_costs_nothing_starts_no_worker(site):
+    ours = like_stock(Idle, "auto", start_urls=site.pages(40, kb=300), **DEFAULTS)
+    assert ours.places() == {"reactor"}
+    assert ours.stats["offparse/callbacks/reactor/cheap"] > 20
+    assert not ours.stats["offparse/workers/started"]
+
+
+def test_a_slow_callback_leaves_an_idle_reactor_for_one_worker(site):
+    options = {"pause": 0.3, "DOWNLOAD_DELAY": 0.5, "RANDOMIZE_DOWNLOAD_DELAY": False, **DEFAULTS}
+    ours = crawl(Paced, "auto", start_urls=site.pages(6), **options)
+    assert ours.places(ours.items[:1]) == {"reactor"}
+    assert ours.places(ours.items[-2:]) == {"process"}
+    assert ours.stats["offparse/workers/started"] == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the CPU affinity")
+def test_one_cpu_starts_no_worker_for_work_that_would_only_move(site):
+    everywhere = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(everywhere)})
+    try:
+        ours = crawl(Paced, "auto", start_urls=site.pages(40), pause=0.02, **DEFAULTS)
+    finally:
+        os.sched_setaffinity(0, everywhere)
+    assert (
+        len(ours.items)
+        == ours.stats["offparse/callbacks/reactor/cheap"]
+        + (ours.stats["offparse/callbacks/reactor/first_run"])
+    )
+    assert not ours.stats["offparse/workers/started"]
+
+
+def test_the_markers_work_without_the_mixin(site):
+    ours = like_stock(Marked, "auto", start_urls=site.pages(4), **DEFAULTS)
+    for mark, place in (("in_worker", "process"), ("on_reactor", "reactor")):
+        assert ours.places(item for item in ours.items if item["marked"] == mark) == {place}
+
+
+def test_the_mixin_and_the_middleware_do_without_the_addon(site):
+    middleware = {"scrapy_offparse.OffloadMiddleware": 543}
+    options = {"ADDONS": None, "DOWNLOADER_MIDDLEWARES": middleware}
+    assert crawl(Titles, "auto", start_urls=site.pages(3), **options).places() == {"process"}
+
+
+def test_the_closing_line_names_what_would_gain_most(site):
+    ours = like_stock(Pinned, "auto", start_urls=site.pages(20))
+    assert ours.places() == {"reactor"}
+    assert "Pinned.parse uses crawler.engine" in ours.said("The most to gain")[0]
+
+
+def test_idle_item_tasks_are_spared_and_a_waiting_pipeline_cannot_tell(site):
+    pipelines = {"tests.spiders.costs.TaskCount": 1, "tests.spiders.costs.Gathering": 2}
+    options = {"ITEM_PIPELINES": pipelines, "CONCURRENT_REQUESTS": 2}
+    stock, ours = beside_stock(Several, "auto", start_urls=site.pages(6), **options)
+    assert ours.output() == stock.output()
+    assert len(ours.items) == 30 and ours.places() == {"process"}
+    assert ours.stats["most_tasks"] < 60 < stock.stats["most_tasks"]
+
+
+@pytest.mark.parametrize(
+    ("spider", "pool"),
+    [
+        *((Ruled, "auto"), (kinds.Rules, "thread"), (kinds.Rules, "process")),
+        *(
+            (kinds.EngineRules, "process"),
+            (kinds.EngineRules, "auto"),
+            (kinds.MarkedRules, "thread"),
+        ),
+    ],
+)
+def test_the_default_sizes_give_stocks_output(site, pool, spider):
+    ours = like_stock(spider, pool, start_urls=site.pages(1, of=40, kb=40), **DEFAULTS)
+    assert ours.stats["offparse/trees/built"] + ours.stats["offparse/callbacks/process"] > 0

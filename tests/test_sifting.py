@@ -1,0 +1,81 @@
+"""Requests that Scrapy would drop unseen are dropped sooner, with the same stats and log lines."""
+
+import pytest
+
+from tests.crawling import beside_stock
+from tests.spiders.links import Following, Listening, Ruled, Unfiltered
+
+PAGES = 12
+# Which page is the first to find a link decides its depth, so the order has to be the same.
+IN_TURN = {"WITNESS_REQUESTS": False, "CONCURRENT_REQUESTS": 1, "LOG_LEVEL": "DEBUG"}
+OF_DROPS = ("dupefilters", "offsite", "urllength", "depth")
+
+
+@pytest.fixture(scope="module")
+def start(site):
+    first = len(site.raw)
+    for n in range(PAGES):
+        hrefs = [f"/raw/{first + k}{mark}" for k in range(min(n + 2, PAGES)) for mark in ("", "#a")]
+        # Loopback all the same, should the offsite filter let one through.
+        hrefs += [f"http://127.0.0.{2 + k % 2}:9/{n}/{k}" for k in range(6)]
+        hrefs.append(f"/raw/{first}#{'long' * 600}")
+        links = "".join(f"<a href='{href}'>Link</a>" for href in hrefs)
+        site.serve(f"<title>Page {n}</title>{links}".encode(), "text/html; charset=utf-8")
+    return [f"{site.url}/raw/{first}"]
+
+
+def compared(spider, pool="auto", **options):
+    stock, ours = beside_stock(spider, pool, **IN_TURN, **options)
+    assert ours.output() == stock.output()
+    lines = [sorted(log for log in r.logs if log[0].endswith(OF_DROPS)) for r in (stock, ours)]
+    assert lines[1] == lines[0] != []
+    assert ours.places() == {"process"}
+    return ours
+
+
+@pytest.mark.parametrize("spider", [Ruled, Following, Unfiltered])
+def test_duplicate_offsite_and_long_links_are_counted_as_under_stock(start, spider):
+    ours = compared(spider, start_urls=start, DEPTH_STATS_VERBOSE=True)
+    dropped = ours.stats["dupefilter/filtered"] + ours.stats["offsite/filtered"]
+    assert ours.stats["offsite/domains"] == 2 and ours.stats["urllength/request_ignored_count"]
+    assert dropped > ours.stats["offparse/requests/sifted"] > 0.8 * dropped
+    assert "Sifting out" in ours.said("Moved")[0]
+
+
+def test_a_depth_limit_holds(start):
+    ours = compared(Following, start_urls=start, DEPTH_LIMIT=5, DEPTH_STATS_VERBOSE=True)
+    assert len(ours.items) < PAGES
+    assert ours.stats["request_depth_max"] == 5
+    assert ours.stats["offparse/requests/sifted"]
+
+
+def test_a_jobdir_gets_stocks_fingerprints(start, tmp_path):
+    folders = {"JOBDIR": str(tmp_path / "ours"), "stock_only": {"JOBDIR": str(tmp_path / "stock")}}
+    ours = compared(Ruled, start_urls=start, **folders)
+    assert ours.stats["offparse/requests/sifted"]
+    assert (
+        len({(tmp_path / name / "requests.seen").read_bytes() for name in ("ours", "stock")}) == 1
+    )
+
+
+def test_a_receiver_that_connects_mid_crawl_hears_of_every_later_duplicate(start):
+    ours = compared(Listening, start_urls=start)
+    assert ours.stats["user/dropped"] and ours.stats["offparse/requests/sifted"]
+    assert len(ours.said("Listening.dropped, a receiver of request_dropped could see")) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("SPIDER_MIDDLEWARES", {"tests.spiders.links.Counting": 10}, "spider middleware Counting"),
+        ("DUPEFILTER_CLASS", "tests.spiders.links.OwnFilter", "OwnFilter"),
+        ("SCHEDULER", "tests.spiders.links.OwnScheduler", "OwnScheduler"),
+        ("REQUEST_FINGERPRINTER_CLASS", "tests.spiders.links.OwnFingerprinter", "OwnFingerprinter"),
+        ("DUPEFILTER_DEBUG", True, "DUPEFILTER_DEBUG"),
+    ],
+)
+def test_where_anyone_could_see_a_duplicate_it_goes_the_full_way(start, name, value, cause):
+    ours = compared(Ruled, start_urls=start, **{name: value})
+    assert ours.stats["dupefilter/filtered"] and not ours.stats["offparse/requests/sifted"]
+    (line,) = ours.said("not sifted out")
+    assert cause in line
