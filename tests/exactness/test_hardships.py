@@ -1,0 +1,115 @@
+"""A machine that denies threads, memory or time costs no page, and what goes wrong is named."""
+
+import os
+import time
+
+import pytest
+
+from tests.crawling import Crawl, as_options, beside_stock, crawl, python, settings_for, wait_until
+from tests.exactness.cases import REACTOR, WORKER, places_of, posix_only
+from tests.exactness.spiders.faults import Borrowing, Capped, Closes, Held, Plain, Threadless
+
+TAGS = """
+def tag(text):
+    return eval("text.upper()")
+"""
+
+
+def pages_of(result):
+    return sorted(item["page"] for item in result.items)
+
+
+def with_path(folder):
+    return {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", ".")])}
+
+
+@pytest.mark.parametrize("pool", ["thread", "auto"])
+def test_without_threads_everything_runs_on_the_reactor(site, pool):
+    ours = crawl(Threadless, pool, start_urls=site.pages(8))
+    assert pages_of(ours) == list(range(8))
+    assert ours.places() == REACTOR
+    assert len(ours.said("can't start", "WARNING")) == 1, ours.said()
+
+
+@posix_only("needs RLIMIT_AS")
+def test_under_a_tight_cap_on_addresses_no_pool_is_tried(site):
+    ours = crawl(Capped, "auto", start_urls=site.pages(8, kb=30))
+    assert pages_of(ours) == list(range(8))
+    assert ours.places() == REACTOR
+    assert len(ours.said("capped too tightly", "WARNING")) == 1
+    assert not ours.stats["offparse/workers/started"]
+
+
+@posix_only("needs SIGSTOP")
+def test_time_in_which_everything_was_stopped_does_not_count(site, tmp_path):
+    options = {"start_urls": site.pages(6), "folder": str(tmp_path), "OFFPARSE_TIMEOUT": 2.5}
+    with Crawl(Held, "process", OFFPARSE_WORKERS=1, **options) as running:
+        wait_until(lambda: list(tmp_path.glob("running-*")))
+        family = [running.process, *running.process.children()]
+        try:
+            for process in family:
+                process.suspend()
+            (tmp_path / "go").touch()
+            time.sleep(3)
+        finally:
+            for process in family:
+                process.resume()
+        ours = running.result()
+    assert not ours.errors
+    assert pages_of(ours) == list(range(6))
+    assert ours.places() == WORKER
+    assert ours.stats["offparse/workers/started"] == 1
+
+
+def test_a_worker_that_never_gets_ready_holds_no_page_for_good(site, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, time\nif '-c' in sys.orig_argv:\n    time.sleep(100)\n"
+    )
+    ours = crawl(Plain, "auto", start_urls=site.pages(4), env=with_path(tmp_path))
+    assert pages_of(ours) == list(range(4))
+    assert ours.places() == REACTOR
+
+
+def test_close_spider_stops_the_crawl_within_stocks_limits(site):
+    at_once = 4
+    options = {"CONCURRENT_REQUESTS": at_once, "OFFPARSE_WORKERS": 1}
+    ours = crawl(Closes, "auto", start_urls=site.pages(100), **options)
+    assert ours.stats["finish_reason"] == "enough"
+    assert ours.places() == WORKER
+    after = [item for item in ours.items if item["page"] > 10]
+    assert len(after) <= 3 * at_once
+
+
+@pytest.fixture(scope="module")
+def borrowing(site, tmp_path_factory):
+    target = tmp_path_factory.mktemp("target")
+    for name in ("pricetags", "shelftags"):
+        (target / f"{name}.py").write_text(TAGS)
+    (record := target / "pricetags-1.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: pricetags\nVersion: 1.0\n")
+    (record / "RECORD").write_text("pricetags.py,,\n")
+    options = {"start_urls": site.pages(2), "env": with_path(target), "OFFPARSE_WORKERS": 1}
+    return beside_stock(Borrowing, "process", **options)
+
+
+def test_a_library_on_pythonpath_is_not_the_users_code(borrowing):
+    assert places_of(borrowing, "installed") == WORKER
+    assert places_of(borrowing, "checked_out") == REACTOR
+
+
+def test_a_value_that_cannot_come_back_is_named_by_field_and_type(borrowing):
+    assert places_of(borrowing, "unpicklable") == REACTOR
+    assert borrowing[1].said("HtmlElement in the field ['value']['parts'][1]")
+
+
+def test_a_memoryview_does_not_come_back_as_bytes(borrowing):
+    assert places_of(borrowing, "memoryview") == REACTOR
+
+
+def test_a_setting_in_lower_case_gets_a_warning(site, tmp_path):
+    (tmp_path / "shop_settings.py").write_text('offparse_pool = "process"\n')
+    options = as_options(settings_for("thread", LOG_LEVEL="WARNING"))
+    env = {**os.environ, **with_path(tmp_path), "SCRAPY_SETTINGS_MODULE": "shop_settings"}
+    done = python("-m", "scrapy", "fetch", *options, *site.pages(1), env=env)
+    assert "<title>Page 0" in done.stdout
+    assert done.stderr.count("offparse_pool is not a setting") == 1

@@ -1,0 +1,187 @@
+"""Callbacks that keep state run in workers, and the state ends as under stock Scrapy."""
+
+import inspect
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.crawling import Crawl, beside_stock, crawl, wait_until
+from tests.exactness.cases import REACTOR, WORKER, final, items_of, places_of, values_of
+from tests.exactness.spiders import transactions as spiders
+
+MAY_CONFLICT = ["global", "groups", "deque"]
+
+
+def assert_same(crawls):
+    stock, ours = crawls
+    assert ours.output() == stock.output()
+
+
+@pytest.fixture(scope="module")
+def carries(site):
+    return beside_stock(spiders.Carries, "auto", start_urls=site.pages(2), OFFPARSE_WORKERS=1)
+
+
+@pytest.mark.parametrize("case", spiders.Carries.cases())
+def test_the_object_that_a_request_carries_is_updated(carries, case):
+    assert places_of(carries, case) == WORKER
+    products = final(carries, case)
+    assert products == [{"heading": f"Page {page}", "tags": ["new"]} for page in range(2)]
+    assert not carries[1].errors
+
+
+@pytest.fixture(scope="module")
+def counts(site):
+    return beside_stock(spiders.Counts, "auto", start_urls=site.pages(6))
+
+
+@pytest.mark.parametrize("case", sorted({*spiders.Counts.cases()} - {*MAY_CONFLICT}))
+def test_counters_and_collections_never_conflict(counts, case):
+    assert final(counts, case)
+    assert places_of(counts, case) == WORKER
+
+
+@pytest.mark.parametrize("case", MAY_CONFLICT)
+def test_a_collection_that_may_conflict_loses_nothing(counts, case):
+    assert final(counts, case)
+    assert "process" in places_of(counts, case)
+
+
+def test_the_stats_count_commits_and_conflicts(counts):
+    assert_same(counts)
+    ours = counts[1]
+    again = sum(ours.place(item["at"]) == "reactor" for item in ours.items)
+    # Adding what a set already has is no write.
+    assert len(ours.items) - again - 4 <= ours.stats["offparse/state/commits"] <= len(ours.items)
+    assert ours.stats["offparse/state/conflicts"] == again
+    assert ours.stats["offparse/state/second_runs"] == again
+
+
+@pytest.fixture(scope="module")
+def races(site):
+    return beside_stock(spiders.Races, "process", start_urls=site.pages(24))
+
+
+def test_two_jobs_never_win_the_same_key(races):
+    assert "process" in places_of(races, "seen")
+    assert sorted(values_of(races[1], "seen")) == final(races, "seen") == list(range(12))
+    assert races[1].stats["offparse/state/conflicts"]
+
+
+def test_a_limit_is_exact(races):
+    assert "process" in places_of(races, "limit")
+    assert sorted(values_of(races[1], "limit")) == [1, 2, 3, 4, 5, 6, 7]
+    assert final(races, "taken") == 7
+
+
+def test_a_lazy_set_up_pins_nothing(races):
+    assert "process" in places_of(races, "lazy")
+    assert places_of(races, "lazy", page=23) == WORKER
+
+
+def test_a_rare_write_costs_no_page(races):
+    assert places_of(races, "rare_write") == WORKER
+    assert final(races, "rare") == ["Page 3"]
+
+
+def test_a_rare_need_of_the_engine_costs_only_that_page(races):
+    places_of(races, "rare_engine")
+    ours = races[1]
+    items = items_of(ours, "rare_engine")
+    assert [item["page"] for item in items if ours.place(item["at"]) == "reactor"] == [3]
+
+
+def test_a_callback_that_conflicts_on_most_pages_goes_back_and_says_where(site):
+    ours = crawl(spiders.Chain, "auto", start_urls=site.pages(60), CONCURRENT_REQUESTS=4)
+    assert sorted(item["length"] for item in ours.items) == list(range(60))
+    (line,) = ours.said("Chain.parse conflicts on most pages over self.links")
+    source, first = inspect.getsourcelines(spiders.Chain.lengthen)
+    lines = [first + index for index, text in enumerate(source) if "self.links" in text]
+    assert any(f"transactions.py:{each})" in line for each in lines), line
+    assert ours.places(ours.items[-10:]) == REACTOR
+    assert 0 < ours.stats["offparse/state/conflicts"] < 50
+
+
+@pytest.fixture(scope="module")
+def awaits(site):
+    return beside_stock(spiders.Awaits, "auto", start_urls=site.pages(2), OFFPARSE_WORKERS=1)
+
+
+@pytest.mark.parametrize("case", ["returns", "yields", "iterates"])
+def test_an_async_def_that_does_not_wait_goes_to_workers(awaits, case):
+    assert places_of(awaits, case) == WORKER
+
+
+@pytest.mark.parametrize("case", ["sleeps", "sleeps_for_no_time", "deferred", "engine", "gathers"])
+def test_an_async_def_that_waits_runs_on_the_reactor(awaits, case):
+    assert places_of(awaits, case) == REACTOR
+
+
+def test_trying_an_async_def_in_a_worker_leaves_no_trace(awaits):
+    assert_same(awaits)
+    assert "never awaited" not in awaits[1].stderr
+
+
+def assert_whole_feed_came_from_a_worker(ours):
+    assert [(item["in_order"], item["sources"]) for item in ours.items] == [(True, 1)]
+    assert ours.places() == WORKER
+    assert ours.stats["user/feeds"] == 1
+
+
+def test_a_large_output_comes_from_a_worker_in_order(site):
+    ours = crawl(spiders.Feed, "auto", start_urls=site.pages(1), OFFPARSE_WORKERS=1)
+    assert_whole_feed_came_from_a_worker(ours)
+
+
+def test_a_worker_that_dies_in_the_middle_of_a_large_output_doubles_nothing(site, tmp_path):
+    def worker_at_the_gate():
+        for child in running.process.children(recursive=True):
+            with suppress(psutil.Error):
+                if any(file.path.endswith("reached") for file in child.open_files()):
+                    return child
+
+    (tmp_path / "reached").touch()
+    options = {"start_urls": site.pages(1), "gate": str(tmp_path), "OFFPARSE_WORKERS": 1}
+    with Crawl(spiders.Feed, "auto", **options) as running:
+        wait_until(worker_at_the_gate).kill()
+        (tmp_path / "go").touch()
+        ours = running.result()
+    assert_whole_feed_came_from_a_worker(ours)
+    assert ours.stats["offparse/workers/crashed"] == 1
+
+
+@pytest.fixture(scope="module")
+def catalogue(site):
+    return beside_stock(spiders.Catalogue, "process", start_urls=site.pages(8))
+
+
+def test_a_change_to_a_large_table_costs_only_the_pages_that_read_that_entry(catalogue):
+    assert places_of(catalogue, "look_up", lap=1) == WORKER
+    places_of(catalogue, "look_up", lap=2)
+    for page in (0, 3, 4, 5, 6, 7):
+        assert places_of(catalogue, "look_up", page=page) == WORKER
+
+
+def test_jobs_that_add_different_keys_to_a_large_set_do_not_conflict(catalogue):
+    assert places_of(catalogue, "grow") == WORKER
+    assert final(catalogue, "known") == 100_000 - 100 + 8
+
+
+@pytest.fixture(scope="module")
+def watched(site):
+    return beside_stock(spiders.Watched, "process", start_urls=site.pages(2), OFFPARSE_WORKERS=1)
+
+
+@pytest.mark.parametrize(
+    ("case", "places"),
+    [("written_first", WORKER), ("written_between", REACTOR), ("meta_written_between", REACTOR)],
+)
+def test_a_spider_middleware_sees_between_yields_what_stock_shows_it(watched, case, places):
+    assert places_of(watched, case) == places
+
+
+def test_writes_before_close_spider_count(watched):
+    assert places_of(watched, "closes") == WORKER
+    assert final(watched, "last_words") == ["bye"]
+    assert watched[1].stats["finish_reason"] == "enough"
