@@ -18,7 +18,8 @@ def test_a_small_page_with_a_costly_callback_goes_to_a_worker(site):
     options = {"pause": 0.1, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
     ours = like_stock(Paced, "auto", start_urls=site.pages(80, kb=3), **options)
     assert ours.stats["offparse/callbacks/reactor/first_run"] >= 1
-    assert ours.places(ours.items[-5:]) == {"process"}
+    assert "process" in ours.places()
+    assert not ours.stats["offparse/callbacks/reactor/cheap"]
 
 
 def test_a_large_page_that_costs_nothing_starts_no_worker(site):

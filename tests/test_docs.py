@@ -10,7 +10,7 @@ import scrapy_offparse
 from scrapy_offparse._config import SETTINGS, Config
 from tests.crawling import POOLS, ROOT, as_options, python, settings_for, unordered
 
-PAGES = [ROOT / "README.md", ROOT / "example_project" / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "example_project" / "README.md", *ROOT.glob("docs/*.md")]
 SOURCE = "\n".join(path.read_text() for path in (ROOT / "scrapy_offparse").rglob("*.py"))
 EXAMPLES = {
     f"{page.name}-{index}": code
@@ -25,17 +25,17 @@ def reference(name):
 
 
 @pytest.mark.parametrize("name", SPIDERS)
-def test_an_example_spider_gives_stocks_items_in_either_pool(site, tmp_path, name):
+def test_an_example_spider_gives_stocks_items_in_each_pool(site, tmp_path, name):
     (start,) = site.pages(1, of=7)
     (tmp_path / "spider.py").write_text(EXAMPLES[name].replace("https://books.example/", start))
     outputs = {}
-    for pool in ("stock", *POOLS):
+    for pool in ("stock", *POOLS, "auto"):
         options = as_options(settings_for(pool))
         done = python("-m", "scrapy", "runspider", "spider.py", "-o-:jl", *options, cwd=tmp_path)
         outputs[pool] = unordered(map(json.loads, done.stdout.splitlines()))
         work = {"stock": "finish_reason", "thread": "trees/built", "process": "callbacks/process"}
-        assert work[pool] in done.stderr and "ERROR" not in done.stderr
-    assert outputs["thread"] == outputs["process"] == outputs["stock"] != []
+        assert work.get(pool, work["process"]) in done.stderr and "ERROR" not in done.stderr
+    assert outputs["thread"] == outputs["process"] == outputs["auto"] == outputs["stock"] != []
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in SPIDERS])
@@ -71,11 +71,11 @@ def test_the_reference_has_exactly_the_stats_that_the_source_writes():
     keys = set(re.findall(r'(?:count|peak)[(,] ?"([\w/]+)"', SOURCE))
     keys |= set(re.findall(r'"(trees/\w+)"', SOURCE))
     keys |= {f"callbacks/{where}" for where in ("reactor", *POOLS)}
-    kinds = re.findall(r'(?:Verdict\(REACTOR|kept\(callback.name), "(\w+)"', SOURCE)
+    kinds = re.findall(r'Decision\(REACTOR, "(\w+)"', SOURCE)
     keys |= {f"callbacks/reactor/{kind}" for kind in kinds}
     package = ROOT / "scrapy_offparse"
-    skips = (package / "_dispatch/offloader.py").read_text() + (
-        package / "middleware.py"
+    skips = (package / "_dispatch/prebuilding.py").read_text() + (
+        package / "_dispatch/gateway.py"
     ).read_text()
     keys |= {f"trees/skipped/{why}" for why in re.findall(r'(?:reason =|return) "(\w+)"', skips)}
     endings = re.findall(

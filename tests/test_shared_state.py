@@ -72,8 +72,8 @@ def test_a_callback_that_needs_the_reactor_runs_there_and_says_why_once(writers,
 def test_the_log_names_the_cause_its_place_and_the_way_out(writers):
     _, ours = writers
     assert re.fullmatch(
-        r"Writers.case_engine uses crawler.engine \((Writers.)?case_engine, spiders.state.py:\d+\), "
-        r"so it runs on the reactor. Mark it @on_reactor to silence this.",
+        r"Writers.case_engine uses crawler.engine \((Writers.)?case_engine, spiders.state.py:\d+\)"
+        r", so it runs on the reactor. Mark it @on_reactor to silence this.",
         *ours.said("Writers.case_engine "),
     )
     assert "Mark it @in_worker if" in ours.said("case_file_read_and_rewritten")[0]

@@ -71,7 +71,7 @@ class CounterProxy(Sum):
         return Sum(lambda amount: unchanged()._note(amount) and holder, lambda: unchanged().read())
 
     def _is_inside_a_sum(self) -> bool:
-        """Whether a caller has read the global already, and will store its own sum over this one."""
+        """Whether a caller has read the global already, and will store its sum over this one."""
         frame: FrameType | None = sys._getframe()
         sums = 0
         while frame:

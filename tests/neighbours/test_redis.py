@@ -42,7 +42,7 @@ def items(path):
 
 
 @pytest.mark.parametrize(
-    ("pool", "stop_one"), [("process", False), ("process", True), ("thread", True)]
+    ("pool", "stop_one"), [("process", False), ("process", True), ("thread", True), ("auto", False)]
 )
 def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
     stock = ["-m", "scrapy", "crawl", "catalog", "-O", "stock.jl", "-s", "OFFPARSE_ENABLED=0"]
@@ -53,6 +53,7 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
         def start(name):
             command = [sys.executable, "-m", "scrapy", "crawl", "shared", "-O", f"{name}.jl"]
             command += ["-s", f"REDIS_URL=redis://127.0.0.1:{port}", "-s", f"OFFPARSE_POOL={pool}"]
+            command += ["-s", "OFFPARSE_MIN_SIZE=0"] * (pool == "auto")
             # Slow enough that the other crawler finds work left.
             command += ["-s", "DOWNLOAD_DELAY=0.05", "-L", "DEBUG", "--logfile", f"{name}.log"]
             (example / f"{name}.log").touch()
