@@ -95,7 +95,8 @@ def test_a_rare_need_of_the_engine_costs_only_that_page(races):
 def test_a_callback_that_conflicts_on_most_pages_goes_back_and_says_where(site):
     ours = crawl(spiders.Chain, "auto", start_urls=site.pages(60), CONCURRENT_REQUESTS=4)
     assert sorted(item["length"] for item in ours.items) == list(range(60))
-    (line,) = ours.said("Chain.parse conflicts on most pages over self.links")
+    (line,) = ours.said("so it runs on the reactor")
+    assert line.startswith("Chain.parse conflicts on most pages over self.links")
     source, first = inspect.getsourcelines(spiders.Chain.lengthen)
     lines = [first + index for index, text in enumerate(source) if "self.links" in text]
     assert any(f"transactions.py:{each})" in line for each in lines), line
