@@ -4,6 +4,7 @@ import os
 import time
 
 import pytest
+import scrapy
 
 from tests.crawling import Crawl, as_options, beside_stock, crawl, python, settings_for, wait_until
 from tests.exactness.cases import REACTOR, WORKER, places_of, posix_only
@@ -73,6 +74,9 @@ def test_a_worker_that_never_gets_ready_holds_no_page_for_good(site, tmp_path):
 def test_close_spider_stops_the_crawl_within_stocks_limits(site):
     at_once = 4
     options = {"CONCURRENT_REQUESTS": at_once, "OFFPARSE_WORKERS": 1}
+    if scrapy.version_info < (2, 19):
+        # Older Scrapy waits 0.1 s before a callback, and only this limits what it fetches by then.
+        options["SCRAPER_SLOT_MAX_ACTIVE_SIZE"] = at_once * 1024
     ours = crawl(Closes, "auto", start_urls=site.pages(100), **options)
     assert ours.stats["finish_reason"] == "enough"
     assert ours.places() == WORKER
