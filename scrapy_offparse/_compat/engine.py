@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
@@ -36,10 +38,11 @@ def hooks_self_test(crawler: Crawler) -> bool:
 
 
 @contextmanager
-def as_download(crawler: Crawler, size: int) -> Iterator[None]:
+def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]:
     """Count a page against CONCURRENT_REQUESTS, and not against the scraper's limit on bytes."""
     engine: Any = crawler.engine
-    token, active, slot = object(), engine.downloader.active, engine.scraper.slot
+    active, slot = engine.downloader.active, engine.scraper.slot
+    token = copy.copy(request)  # extensions may look at what is in there
     slot.max_active_size += size
     active.add(token)
     try:
@@ -59,5 +62,5 @@ def set_item_tasks(crawler: Crawler, count: int) -> None:
 
 
 def pacing_self_test(crawler: Crawler) -> bool:
-    with as_download(crawler, 0):
+    with as_download(crawler, Request("data:,"), 0):
         return item_tasks(crawler) == crawler.settings.getint("CONCURRENT_ITEMS")

@@ -46,9 +46,11 @@ class Delivery:
         """Whether nothing but Scrapy's own code gets a request before the duplicate filter."""
         return bool(self._sifter) and not self.audience.of_requests()
 
-    def under_way(self, size: int) -> AbstractContextManager[None]:
+    def under_way(self, response: Response) -> AbstractContextManager[None]:
         """Keeps a crawl from running further ahead of its callbacks than under stock Scrapy."""
-        return engine.as_download(self._crawler, size) if self._can_pace else nullcontext()
+        if not self._can_pace or not response.request:
+            return nullcontext()
+        return engine.as_download(self._crawler, response.request, len(response.body))
 
     def who_sees_late_writes(self, report: Report) -> str | None:
         """Writes are applied before the first output, and under stock Scrapy some come after."""

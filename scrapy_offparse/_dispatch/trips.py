@@ -61,7 +61,7 @@ class Trips:
             work.late_depth, work.fingerprint = late_depth, self._delivery.is_unseen()
             history.costs.note_departure()
             try:
-                with self._delivery.under_way(size):
+                with self._delivery.under_way(response):
                     outcome = await offloader.in_process(client, work)
             except OffparseError:
                 self._ledger.ran(callback.name, PROCESS)

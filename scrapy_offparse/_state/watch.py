@@ -41,6 +41,8 @@ class Watch:
         self._containers: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
         self._objects: list[Any] = []
+        self._sparse: list[object] = []
+        """Objects with an empty slot. The collector doesn't say which slot that is."""
         self._opaque: list[object] = []
         self._functions: list[object] = []
         self._holders: dict[int, Any] = {}
@@ -73,6 +75,8 @@ class Watch:
         if kind is Kind.OBJECT or slots_of(cls):
             self._objects.append(value)
             inside += gc.get_referents(value)
+            if slots_of(cls) and not slots_of(cls).keys() <= fields_of(value).keys():
+                self._sparse.append(value)
         if kind is Kind.CONTAINER:
             self._containers.append(value)
             inside += value
@@ -110,6 +114,7 @@ class Watch:
         self._items = list(_flat(self._containers))
         self._values = list(_flat(map(dict.values, self._dicts)))
         self._referents = list(map(gc.get_referents, self._objects))
+        self._filled = [set(fields_of(value)) for value in self._sparse]
         self._dumps = list(map(self._dump, self._opaque))
         self._definitions = list(_flat(map(_definition, self._functions)))
 
@@ -119,6 +124,7 @@ class Watch:
             and all(map(is_, self._items, _flat(self._containers)))
             and all(map(is_, self._values, _flat(map(dict.values, self._dicts))))
             and _same(list(_flat(self._referents)), gc.get_referents(*self._objects))
+            and self._filled == [set(fields_of(value)) for value in self._sparse]
             and not self._has_changed_unseen()
         )
 
@@ -148,6 +154,9 @@ class Watch:
                 edits.append(Edit(container, items=_items(container)))
         for value, referents in zip(self._objects, self._referents, strict=True):
             if not _same(referents, gc.get_referents(value)):
+                holders[id(value)] = value
+        for value, filled in zip(self._sparse, self._filled, strict=True):
+            if filled != set(fields_of(value)):
                 holders[id(value)] = value
         return edits + [Edit(holder, fields=_fields(holder)) for holder in holders.values()]
 

@@ -44,7 +44,7 @@ def test_scrapy_poet_page_objects(site, spider, pool, place):
     assert len(ours.items) == 6
     assert ours.places() == {place}
     # A page object caches its selector, which is a change to what the request carries.
-    assert len(ours.said("Poet.heading changes its cb_kwargs")) == (pool == "process")
+    assert len(ours.said("Poet.heading changes what its request carries")) == (pool == "process")
 
 
 def test_a_copy_of_a_page_object_runs_in_a_worker(site):

@@ -75,6 +75,8 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
     assert all(shares)
     assert unordered(shares[0] + shares[1]) == unordered(items(example / "stock.jl"))
     assert ("'finish_reason': 'shutdown'" in log("first")) == stop_one
-    stat = "callbacks/process" if pool == "process" else "trees/built"
+    stat = "callbacks/process" if pool != "thread" else "trees/built"
     for name, share in zip(("first", "second"), shares, strict=True):
         assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) - 16
+        assert "offparse/requests/sifted" not in log(name)
+    assert ("because the scheduler scrapy_redis" in log("first")) == (pool != "thread")

@@ -295,7 +295,7 @@ def _blame(loan: Loan, request: Request | None, error: Exception) -> str:
     for kind, values in carried.items():
         for key, value in values.items():
             if reason := loan.flaw_of(f"{kind}[{key!r}]", value):
-                return reason
+                return reason if f"{kind}[" in reason else f"gets {kind}[{key!r}], and so {reason}"
     return f"gets something that can't be pickled ({error})"
 
 

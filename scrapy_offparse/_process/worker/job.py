@@ -240,7 +240,7 @@ class Runner:
         spool: Spool,
     ) -> None:
         borrower = self._borrower
-        what = borrower.transaction.first_write(writes)
+        what = spool.written = borrower.transaction.first_write(writes)
         if call.kwargs is not None:
             refuse(f"changes {what}")
         if borrower.transaction.report.acted:

@@ -36,8 +36,8 @@ class Spool:
         self._bytes = 0
         self._watches: list[Watch] = []
         self.pieces = 0
-        self.held: set[int] = set()
-        """The ids of the objects in pieces that the callback still has."""
+        self.written = ""
+        """The name of something that the job has changed, for a message."""
         self.referred: set[int] = set()
         """The ids of the lent objects that the output leads to."""
 
@@ -84,7 +84,6 @@ class Spool:
         name = ("piece", self.pieces)
         self.pieces += 1
         self._watches.append(self._borrower.watch(list(objects.values()), list(known.references)))
-        self.held.update(self._watches[-1].ids)
         known.add(name, objects)
         self._send(data, plain.dumps((name, list(objects))))
 
@@ -96,7 +95,8 @@ class Spool:
         for output in recording.outputs:
             if found := self._culprit(output, "", set()):
                 return f"yields something that can't be pickled: {found}"
-        return f"leaves behind something that can't be pickled ({error})"
+        what = f"changes {self.written}, leaving" if self.written else "logs or counts"
+        return f"{what} something that can't be pickled ({error})"
 
     def _culprit(self, value: Any, path: str, seen: set[int]) -> str | None:
         """The innermost field that can't travel, and its type."""
