@@ -8,9 +8,9 @@ from functools import lru_cache
 from operator import is_
 from typing import Any
 
-from itemadapter import ItemAdapter
 from scrapy import Request
 
+from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._output.recording import Recording
 
 
@@ -110,7 +110,7 @@ def _reader(cls: type) -> Callable[[Any], Any] | None:
         return lambda value: dict(dict.items(value))
     if issubclass(cls, list | set | tuple):
         return list
-    return (lambda item: dict(ItemAdapter(item))) if ItemAdapter.is_item_class(cls) else None
+    return (lambda item: dict(fields_in(item))) if is_item_class(cls) else None
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -127,7 +127,7 @@ def _restore(container: Any, contents: Any, dropped: list[Any]) -> None:
         container.update(contents)
     else:
         # Field by field, so that what a pipeline has added meanwhile stays.
-        fields = container if isinstance(container, dict) else ItemAdapter(container)
+        fields = fields_in(container)
         for key in dropped:
             fields.pop(key, None)
         for key, value in contents.items():

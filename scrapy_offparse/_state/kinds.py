@@ -19,10 +19,10 @@ import uuid
 from collections import deque
 from typing import Any
 
-from itemadapter import ItemAdapter
 from lxml import etree
 
 from scrapy_offparse._compat.runtime import CACHED_FUNCTION
+from scrapy_offparse._items import is_item_class
 from scrapy_offparse._state import origins
 
 ATOMS = frozenset({str, bytes, int, float, bool, complex, type(None)})
@@ -85,7 +85,7 @@ def kind_of(cls: type) -> Kind:
     if issubclass(cls, (*_FROZEN, Wrapper)) and (is_library or not cls.__dictoffset__):
         return Kind.FROZEN
     plain = all(getattr(cls, hook, None) is getattr(object, hook, None) for hook in PICKLING_HOOKS)
-    if plain or cls is types.SimpleNamespace or ItemAdapter.is_item_class(cls):
+    if plain or cls is types.SimpleNamespace or is_item_class(cls):
         return Kind.OBJECT
     return Kind.OPAQUE
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from itemadapter import ItemAdapter, is_item
 from scrapy import Request
 
+from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.wire import pickling, plain
 from scrapy_offparse._process.wire.messages import Piece
@@ -117,8 +117,8 @@ def _fields(value: Any) -> list[tuple[str, Any]]:
         return [(f"[{index}]", part) for index, part in enumerate(value)]
     if isinstance(value, Request):
         return [(name, getattr(value, name)) for name in value.attributes]
-    if isinstance(value, dict) or is_item(value):
-        return [(f"[{key!r}]", part) for key, part in ItemAdapter(value).items()]
+    if isinstance(value, dict) or is_item_class(type(value)):
+        return [(f"[{key!r}]", part) for key, part in fields_in(value).items()]
     return []
 
 
