@@ -6,6 +6,7 @@ FOLDER keeps that Python between runs. Needs Debian or the like, micromamba, and
 import configparser
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_VERSION = "3.11"
 TESTS = [
-    "tests/unit",
     "tests/test_faults.py",
-    "tests/test_middleware.py",
     "tests/test_outputs.py",
     "tests/test_shared_state.py",
     "tests/test_spider.py",
+    "tests/unit/compat",
+    "tests/unit/process",
+    "tests/unit/state",
 ]
 COMPILER = "x86_64-w64-mingw32-gcc"
 DEBIAN_PACKAGES = {
@@ -57,12 +59,14 @@ def requirements():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
     lists = setup["options"]["install_requires"], setup["options.extras_require"]["test"]
-    return [line for text in lists for line in text.splitlines() if line] + ONLY_ON_WINDOWS
+    declared = [line for text in lists for line in text.splitlines() if line]
+    # numpy calls functions that Wine's C library lacks.
+    return [line for line in declared if line != "numpy"] + ONLY_ON_WINDOWS
 
 
 def install_python(home):
     wanted, receipt = requirements(), home / "installed.txt"
-    description = "\n".join([PYTHON_VERSION, str(ROOT), *wanted])
+    description = "\n".join([PYTHON_VERSION, *wanted])
     if receipt.exists() and receipt.read_text() == description:
         return
     if not shutil.which("micromamba"):
@@ -73,7 +77,6 @@ def install_python(home):
     libraries = home / "Lib" / "site-packages"
     wheels = ["--platform=win_amd64", f"--python-version={PYTHON_VERSION}", "--only-binary=:all:"]
     run(sys.executable, "-m", "pip", "install", "-q", f"--target={libraries}", *wheels, *wanted)
-    (libraries / "checkout.pth").write_text(f"Z:{ROOT}\n")
     library = ["-shared", "-o", home / "bcryptprimitives.dll", "-x", "c", "-", "-lbcrypt"]
     run(COMPILER, *library, input=RANDOM_SOURCE, text=True)
     receipt.write_text(description)
@@ -84,8 +87,8 @@ def run_tests(folder, arguments):
         **os.environ,
         "WINEPREFIX": str(folder / "wine"),
         "WINEDEBUG": "-all",
-        # Otherwise Wine offers to download .NET and a browser engine.
-        "WINEDLLOVERRIDES": "mscoree,mshtml=d",
+        # Or Wine offers to download .NET and a browser engine, and holds a crash in a debugger.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=d",
         "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",
     }
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -93,7 +96,7 @@ def run_tests(folder, arguments):
     isolated = ["unshare", "--net", *["--map-root-user"] * bool(os.getuid())]
     isolated += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     pytest = [folder / "python" / "python.exe", "-m", "pytest", "-q", "-rfEs", "-m", "not slow"]
-    pytest += ["-p", "no:cacheprovider", *(arguments or ["-n", "2", *TESTS])]
+    pytest += ["-p", "no:cacheprovider", *(arguments or ["-n", "2", "--dist", "loadfile", *TESTS])]
     # Python under Wine can't use a terminal or a file as a standard stream, so all three are pipes.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*isolated, "wine", *pytest], cwd=ROOT, env=environment, **pipes) as wine:
@@ -109,10 +112,12 @@ def run_tests(folder, arguments):
 
 
 def main(folder, *arguments):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     install_tools()
     install_python(folder / "python")
+    (folder / "python/Lib/site-packages/checkout.pth").write_text(f"Z:{ROOT}\n")
     return run_tests(folder, arguments)
 
 

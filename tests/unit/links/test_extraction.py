@@ -190,14 +190,14 @@ def functions_called(function, *args):
 
 @pytest.fixture
 def unchecked():
-    extraction._scrapy_is_known.cache_clear()
+    extraction.scrapy_is_known.cache_clear()
     yield
-    extraction._scrapy_is_known.cache_clear()
+    extraction.scrapy_is_known.cache_clear()
 
 
 def test_the_installed_scrapy_passes_the_self_check():
     # Otherwise every comparison below would be of Scrapy with itself.
-    assert extraction._scrapy_is_known()
+    assert extraction.scrapy_is_known()
 
 
 @settings(seeded, max_examples=300)
@@ -375,7 +375,7 @@ def test_a_scrapy_that_differs_does_the_work_itself(unchecked, monkeypatch, capl
 
 def test_the_self_check_logs_nothing(unchecked, caplog):
     with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "scrapy"):
-        assert extraction._scrapy_is_known()
+        assert extraction.scrapy_is_known()
     assert not caplog.records
 
 

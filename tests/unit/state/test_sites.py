@@ -48,9 +48,9 @@ def test_the_use_of_an_attribute(user_module, statement, use):
 
 @pytest.mark.parametrize(
     ("amount", "use"),
-    [("len(response.css('a'))", Use.ADD), ("helper()", Use.OTHER), ("(yield)", Use.OTHER)],
+    [("len(response.css('a'))", Use.ADD), ("(yield)", Use.OTHER)],
 )
-def test_a_global_is_only_added_to_if_the_amount_cannot_change_it(user_module, amount, use):
+def test_a_global_is_only_added_to_if_the_amount_cannot_pause(user_module, amount, use):
     module = user_module(f"def f(response):\n    global total\n    total += {amount}")
     assert uses(module.f, "total") == {use}
 

@@ -151,7 +151,7 @@ def test_equal_values_that_code_could_tell_apart_are_not_the_same(one, other):
 def test_a_counters_amounts_round_as_the_additions_would(start):
     for seed in range(200):
         amounts = random.Random(seed).choices([1, 3, -2, 0.1, 1e16], k=6)
-        counter, expected, total = CounterProxy(start, give_up), start, start
+        counter, expected, total = CounterProxy("n", start, give_up), start, start
         for amount in amounts:
             counter += amount
             expected += amount
