@@ -52,10 +52,18 @@ class Delivery:
             return nullcontext()
         return engine.as_download(self._crawler, response.request, len(response.body))
 
-    def who_sees_late_writes(self, report: Report) -> str | None:
-        """Writes are applied before the first output, and under stock Scrapy some come after."""
+    def objection_to_writes(self, report: Report) -> str | None:
+        """Under stock Scrapy, an output meets the state as the callback had it at that yield.
+
+        Here all of the job's writes come first, and other jobs may commit before its turn.
+        """
+        if report.outputs and (reader := self.audience.may_read(report.written, in_step=True)):
+            return f"changes {' or '.join(sorted(report.written))}, which {reader} may read"
         in_step = not self._is_asyncio or report.outputs > 2 * self._item_tasks
-        return self.audience.may_read(report.late, in_step=in_step) if report.late else None
+        if reader := self.audience.may_read(report.late, in_step=in_step):
+            names = " or ".join(sorted(report.late))
+            return f"changes {names} after a yield, and {reader} may read it in between"
+        return None
 
     def play(self, pieces: Iterator[Piece], response: Response) -> tuple[Iterator[Any], int | None]:
         """The outputs, and how many there are if that is known."""

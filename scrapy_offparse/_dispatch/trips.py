@@ -86,10 +86,7 @@ class Trips:
         unseeded = self._offloader.unseeded
         if report.drew and not (unseeded and unseeded.still_holds()):
             return "draws from the random module, which may have been seeded"
-        if component := self._delivery.who_sees_late_writes(report):
-            names = " or ".join(sorted(report.late))
-            return f"changes {names} after a yield, and {component} may read it in between"
-        return None
+        return self._delivery.objection_to_writes(report)
 
     def _accept(
         self, callback: Callback, response: Response, outcome: Accepted, *, is_unseen: bool

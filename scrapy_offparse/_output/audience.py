@@ -18,6 +18,7 @@ from scrapy_offparse._compat import engine, scheduling
 
 _REQUEST_SIGNALS = ("request_scheduled", "request_dropped")
 _ITEM_SIGNALS = ("item_scraped", "item_dropped", "item_error")
+_AT_CLOSE = frozenset({"close_spider", "spider_closed"})
 _OUTPUT_HOOKS = ("process_spider_output", "process_spider_output_async")
 # What these do to a request is known. One that a later Scrapy adds counts as anybody's.
 _KNOWN_MIDDLEWARES = {
@@ -61,7 +62,10 @@ class Audience:
 
         Only spider middlewares do, unless Scrapy handles the output ``in_step`` with the callback.
         """
+        if not names:
+            return None
         components = list(self.hooks)
+        spider: Any = type(self._crawler.spider)
         if in_step:
             components += engine.pipelines(self._crawler)
             for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
@@ -72,7 +76,8 @@ class Audience:
             code = getattr(component, "__func__", component)
             owner = getattr(component, "__self__", component)
             cls: Any = None if isinstance(owner, FunctionType) else type(owner)
-            if not names.isdisjoint(_mentioned(code if inspect.isfunction(code) else cls, cls)):
+            start: Any = code if inspect.isfunction(code) else cls
+            if not names.isdisjoint(_mentioned(start, cls, spider)):
                 return getattr(component, "__qualname__", type(component).__name__)
         return None
 
@@ -94,7 +99,7 @@ def _methods(cls: type) -> frozenset[str]:
 
 
 @cache
-def _mentioned(start: Any, cls: type | None) -> frozenset[str]:
+def _mentioned(start: Any, *classes: Any) -> frozenset[str]:
     """The names and strings in a class or function, and in the helpers that it names."""
     found: set[str] = set()
     pending, seen = [start], set()
@@ -106,13 +111,16 @@ def _mentioned(start: Any, cls: type | None) -> frozenset[str]:
             continue
         seen.add(id(value))
         if isinstance(value, type):
-            pending += [*value.__bases__, *vars(value).values()]
+            pending += [
+                *value.__bases__,
+                *(m for n, m in vars(value).items() if n not in _AT_CLOSE),
+            ]
         elif isinstance(value, property):
             pending.append(value.fget)
         elif isinstance(value, FunctionType):
-            names = set(_words(value.__code__))
+            names = set(_words(value.__code__)) - _AT_CLOSE
             found |= names
-            pending += [inspect.getattr_static(cls, name, None) for name in names if cls]
+            pending += [inspect.getattr_static(c, name, None) for c in classes for name in names]
             helpers = (value.__globals__.get(name) for name in names)
             package = module.partition(".")[0]
             pending += [h for h in helpers if str(getattr(h, "__module__", "")).startswith(package)]

@@ -13,11 +13,23 @@ from scrapy_offparse._state import origins
 from scrapy_offparse._state.kinds import is_constant
 from scrapy_offparse._state.sites import read
 
-_IMPURE = frozenset(
-    {"print", "logging", "warnings", "uuid1", "uuid4", "random", "secrets", "input"}
-    | {"now", "utcnow", "today", "time", "monotonic", "perf_counter", "getpid"}
-    | {"open", "read_text", "read_bytes", "exists", "listdir", "glob", "environ", "getenv"}
+_PURE_LIBRARIES = frozenset(
+    {"builtins", "re", "string", "textwrap", "unicodedata", "html", "json", "urllib"}
+    | {"math", "decimal", "fractions", "statistics", "datetime", "calendar", "ipaddress", "typing"}
+    | {"collections", "functools", "itertools", "operator", "_operator", "difflib", "posixpath"}
+    | {
+        "base64",
+        "binascii",
+        "codecs",
+        "hashlib",
+        "_hashlib",
+        "zlib",
+        "w3lib",
+        "slugify",
+        "unidecode",
+    }
 )
+_IMPURE = frozenset({"print", "input", "open", "now", "utcnow", "today", "request", "exists"})
 _BY_COMPUTED_NAME = r"\b(?:setattr|vars)\((?!self\b|cls\b|type\()|(?<!self)\.__dict__"
 
 
@@ -42,7 +54,7 @@ def _is_pure(function: Any, seen: set[int]) -> bool:
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     if not home or facts.names & _IMPURE or not all(map(is_constant, defaults)):
         return False
-    if any(level or origins.is_user_module(name) for name, level in facts.imports):
+    if any(level or not _is_pure_library(name) for name, level in facts.imports):
         return False
     values = {name: vars(home)[name] for name in facts.globals if name in vars(home)}
     return all(_stays(home, name, value, seen) for name, value in values.items())
@@ -52,12 +64,16 @@ def _stays(home: ModuleType, name: str, value: Any, seen: set[int]) -> bool:
     if _may_be_rebound(home.__name__, name):
         return False
     if isinstance(value, ModuleType):
-        return not origins.is_user_module(value.__name__)
+        return _is_pure_library(value.__name__)
     if callable(value) and hasattr(value, "__module__") and origins.is_library_code(value):
-        return True
+        return _is_pure_library(value.__module__ or "")
     if callable(value):
         return _is_pure(value, seen)
-    return is_constant(value) and not origins.is_user_module(type(value).__module__)
+    return is_constant(value) and _is_pure_library(type(value).__module__)
+
+
+def _is_pure_library(module: str) -> bool:
+    return module.partition(".")[0] in _PURE_LIBRARIES and module != "urllib.request"
 
 
 @lru_cache(maxsize=1024)

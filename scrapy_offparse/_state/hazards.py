@@ -64,7 +64,7 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
         return _BY_NAME[name]
     if name == "offload" and mention.on_self:
         return OFFLOADS
-    if name in ("write", "write_c14n") and facts.names & {"getroottree", "ElementTree"}:
+    if name in ("write", "write_c14n") and _may_hold_a_document(facts):
         return _LXML_WRITES
     if mention.is_global and name not in namespace:
         seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
@@ -81,6 +81,11 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
         elif name in reasons and _follows(module, function, facts, mention):
             return reasons[name]
     return None
+
+
+def _may_hold_a_document(facts: Facts) -> bool:
+    parses = "parse" in facts.names and not facts.names.isdisjoint({"etree", "html", "objectify"})
+    return parses or not facts.names.isdisjoint({"getroottree", "ElementTree", "XSLT"})
 
 
 def _is_pythons(name: str, value: object) -> bool:

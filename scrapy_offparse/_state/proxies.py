@@ -121,10 +121,16 @@ class TableProxy(Fixture):
         self._unseen: dict[Any, list[tuple[Any, Any]]] = {}
         """Sums for entries that it hasn't."""
         self._appended: list[Any] = []
+        self._open_sums = 0
 
     @property
     def was_used(self) -> bool:
         return bool(self.operations or self._own or self.reads != TableReads())
+
+    def check_sums(self) -> None:
+        """Where working an amount out has failed, the real table would have been read first."""
+        if self._open_sums:
+            self._give_up()
 
     def __getattr__(self, name: str) -> NoReturn:
         self._give_up()
@@ -178,8 +184,10 @@ class TableProxy(Fixture):
         if use is not Use.ADD_AT or key in self._own or type(known) not in NUMBERS:
             return read()
         before = len(self.operations)
+        self._open_sums += 1
 
         def unchanged(result: Any) -> Any:
+            self._open_sums -= 1
             touched = any(operation[1] == key for operation in self.operations[before:])
             return self._give_up() if touched else result
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+import time
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import NoReturn
 
@@ -18,12 +20,16 @@ class NeedsReactor(BaseException):
 
     def __init__(self, reason: str, *, excusable: bool = False) -> None:
         super().__init__(reason)
+        self.time = time.monotonic()
         self.excusable = excusable
         """Whether even work that is marked for the pool may run elsewhere, without an error."""
 
 
 refusals: list[NeedsReactor] = []
 """Those of the current job, in a worker. A bare ``except:`` must not hide one."""
+on_ignored: list[Callable[[NeedsReactor], object]] = []
+"""A worker's way to end a job that goes on regardless."""
+_MOST_IGNORED, _LONGEST_IGNORED = 1000, 0.5
 
 
 def refuse(reason: str, *, excusable: bool = False) -> NoReturn:
@@ -35,6 +41,10 @@ def refuse(reason: str, *, excusable: bool = False) -> NoReturn:
     if frame and frame.f_back and not reason.endswith(")"):
         reason += f" {site(frame.f_code, frame.f_lineno)}"
     refusals.append(NeedsReactor(reason, excusable=excusable))
+    # A retry loop with a bare "except:" would go on for ever.
+    ignored_for = refusals[-1].time - refusals[0].time
+    if on_ignored and (len(refusals) > _MOST_IGNORED or ignored_for > _LONGEST_IGNORED):
+        on_ignored[0](refusals[0])
     raise refusals[-1]
 
 

@@ -39,6 +39,7 @@ _METHODS = {
     **dict.fromkeys(("add", "append", "discard", "extend", "update"), Use.PUT),
     **dict.fromkeys(("pop", "remove", "setdefault"), Use.LOOK | Use.PUT),
 }
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
 _SELVES = ("self", "cls", "spider")
 
 
@@ -115,7 +116,7 @@ def use_of_attribute(frame: FrameType, name: str) -> Use:
 @lru_cache(maxsize=1024)
 def _attribute_reads(code: CodeType) -> dict[int, str]:
     steps = dis.get_instructions(code)
-    return {step.offset: step.argval for step in steps if step.opname == "LOAD_ATTR"}
+    return {step.offset: step.argval for step in steps if step.opname in _ATTRIBUTE_READS}
 
 
 @lru_cache(maxsize=256)

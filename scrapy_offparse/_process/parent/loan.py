@@ -25,6 +25,7 @@ from scrapy_offparse._stats import logger
 
 _LARGEST = 32 << 20
 _CHANGES_TO_BE_RESTLESS = 3
+_MOST_PASSING_CLASSES = 16
 
 
 class Loan:
@@ -40,6 +41,7 @@ class Loan:
         self._changes: Counter[object] = Counter()
         self._restless: list[Place] = []
         self._said = ""
+        self._passing_classes = 0
 
     def outdate(self) -> None:
         self._kept = None
@@ -119,6 +121,11 @@ class Loan:
     def pack_call(self, call: object, known: Known) -> Parcel | None:
         """None if it leads to code that hasn't been lent yet."""
         parcel = self._pickle(call, known)
+        for cls in (each for each in parcel.found if isinstance(each, type)):
+            if id(cls) not in self.reach.owners and not origins.is_found_by_name(cls):
+                self._passing_classes += 1
+                if self._passing_classes > _MOST_PASSING_CLASSES:
+                    raise NeedsReactor(f"gets a class, {cls.__name__}, that is made anew each time")
         return None if self._includes_more(parcel.found) else parcel
 
     def _pickle(self, value: object, known: Known | None) -> Parcel:

@@ -277,6 +277,9 @@ class Pool:
             def answer(data: bytes, shared: list[Shared]) -> None:
                 with self._lock:
                     worker.is_asking = False
+                    # What went with the job after this one, the worker hasn't unpacked yet.
+                    for each in shared if len(worker.jobs) > 1 else ():
+                        worker.has.pop(each.key, None)
                     worker.child.send(channel.ANSWER, data, *worker.updates(shared))
 
             is_first, job.has_asked = not job.has_asked, True

@@ -19,14 +19,14 @@ from scrapy_offparse._state.sites import BY_ENTRY, Use, read
 
 # A table that is only read is cheaper to compare as a whole, up to about this length.
 _SMALL = 256
-_MADE_BY_IMPORT = (etree.XMLParser, etree.HTMLParser, etree.XSLT)
+_MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
 
 
 class Terms:
     def __init__(self, lender: Lender, reach: Reach, *, vouched: bool, quick: bool) -> None:
         self._lender = lender
         self._reach = reach
-        self._quick = quick
+        self._quick = quick and not vouched  # its end may mean a second run
         self.vouched = vouched
         self.is_unrepeatable = False
         """Whether vouched work can reach code whose effects no guard would see."""
@@ -48,7 +48,11 @@ class Terms:
             return self._guarded(place, value) or value
         if value is LinkExtractor and self.is_quick and self._reach.uses[place[1]] == Use.CALL:
             return QuickExtractor if isinstance(place[0], ModuleType) else value
-        if cls is etree.XPath and _is_imported(place[0]):
+        if (
+            isinstance(value, etree.XPath)
+            and origins.is_library_code(cls)
+            and _is_imported(place[0])
+        ):
             return Imported(runtime.xpath_signature(value))
         if self.vouched and isinstance(value, _MADE_BY_IMPORT) and _is_imported(place[0]):
             return Imported(None)
@@ -62,7 +66,8 @@ class Terms:
         if type(value) in tables.NUMBERS:
             # An attribute's guard sees which line asks for it. Nothing stands before a global.
             others = reach.global_uses[name] & ~Use.ADD if isinstance(owner, ModuleType) else None
-            return Counted(token, value) if Use.ADD in use and not others else None
+            may_end = others is not None and self.vouched
+            return Counted(token, value) if Use.ADD in use and not others and not may_end else None
         factory = getattr(value, "default_factory", None)
         if (
             self.vouched

@@ -128,6 +128,8 @@ class Report:
     wrote: bool = False
     acted: bool = False
     """Whether it had an effect outside the process, as only marked work can."""
+    written: set[str] = field(default_factory=set)
+    """The names of the places that it changed."""
     late: set[str] = field(default_factory=set)
     """The names of what it changed after its first output."""
     outputs: int = 0

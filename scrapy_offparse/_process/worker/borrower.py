@@ -11,6 +11,7 @@ from importlib import import_module
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
+from lxml import etree
 from scrapy.linkextractors import LinkExtractor
 
 from scrapy_offparse._compat import runtime
@@ -81,6 +82,7 @@ class Borrower(rebuild.Side):
         self.transaction = Transaction(self.watch, store.mirrors)
         self.begin()
         GuardedModule.need, GuardedModule.is_watching = self._need_global, self.is_watching
+        GuardedModule.need_all = self._need_globals
 
     def begin(self) -> None:
         """Take the last job's values out."""
@@ -180,6 +182,10 @@ class Borrower(rebuild.Side):
         guard = self.transaction.guards.get((id(module), name))
         holds = guard and namespace_of(module).get(name) is guard.content
         return guard if holds or (guard and guard.content is None) else None
+
+    def _need_globals(self, module: ModuleType) -> None:
+        if not self.vouched:
+            refuse(f"uses all of {module.__name__}'s globals at once")
 
     def _need_member(self, cls: type, name: str) -> Any:
         if not self.is_watching():
@@ -286,7 +292,7 @@ class Borrower(rebuild.Side):
         if type(form) is Imported:
             imported = transaction.namespaces.imported(owner, name)
             is_same = form.signature is None or (
-                type(imported).__name__ == "XPath"
+                isinstance(imported, etree.XPath)
                 and runtime.xpath_signature(imported) == form.signature
             )
             if not is_same or imported is ABSENT:

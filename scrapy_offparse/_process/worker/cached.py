@@ -11,6 +11,8 @@ from scrapy_offparse._process.worker.transaction import Transaction
 from scrapy_offparse._state.kinds import Wrapper, is_constant
 from scrapy_offparse._state.refusal import refuse
 
+_lasting: dict[tuple[str, str], Any] = {}
+
 
 class _Running(Protocol):
     vouched: bool
@@ -46,7 +48,13 @@ class CachedCopy(Wrapper):
         is_pure = self._results is None and all(map(is_constant, (*args, *kwargs.values())))
         if not is_pure and not self._job.vouched:
             self._stop()
-        return self._own(*args, **kwargs)
+        return self._cache()(*args, **kwargs)
+
+    def _cache(self) -> Any:
+        """Marked work may cache a connection or a model, which must outlast this copy."""
+        name = self.__wrapped__.__module__, self.__wrapped__.__qualname__
+        is_lasting = self._job.vouched and "<" not in name[1]
+        return _lasting.setdefault(name, self._own) if is_lasting else self._own
 
     def _compute(self, /, *args: Any, **kwargs: Any) -> Any:
         effects = self._effects()
@@ -69,4 +77,4 @@ class CachedCopy(Wrapper):
             raise AttributeError(name)
         if not self._job.vouched:
             refuse(f"calls {self.__wrapped__.__name__}.{name}()")
-        return getattr(self._own, name)
+        return getattr(self._cache(), name)

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NoReturn
 from scrapy_offparse._state.kinds import Fixture
 from scrapy_offparse._state.places import ABSENT, namespace_of
 from scrapy_offparse._state.proxies import CounterProxy, TableProxy
-from scrapy_offparse._state.refusal import refuse
 from scrapy_offparse._state.sites import BY_ENTRY, Use, use_of_attribute
 
 _GUARDING = ("scrapy_offparse._process.worker.guards", "scrapy_offparse._process.worker.standin")
@@ -81,6 +80,7 @@ class GuardedModule(ModuleType):
 
     need: ClassVar[Callable[[ModuleType, str], Any]]
     """Returns the global's guard, if it has one."""
+    need_all: ClassVar[Callable[[ModuleType], None]]
     is_watching: ClassVar[Callable[[], bool]]
 
     def __getattribute__(self, name: str) -> Any:
@@ -88,10 +88,10 @@ class GuardedModule(ModuleType):
             return ModuleType
         if _is_guarded(name):
             if name == "__dict__":
-                refuse(f"uses all of {self.__name__}'s globals at once", excusable=True)
-            if guard := GuardedModule.need(self, name):
+                GuardedModule.need_all(self)
+            elif guard := GuardedModule.need(self, name):
                 return guard.fetch()
-            if name not in namespace_of(self) and "__getattr__" in namespace_of(self):
+            elif name not in namespace_of(self) and "__getattr__" in namespace_of(self):
                 GuardedModule.need(self, "__getattr__")
         return ModuleType.__getattribute__(self, name)
 

@@ -71,6 +71,7 @@ class Runner:
         self.effects = Effects()
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
+        self.is_in_job = False
         self.is_spoilt = False
         """Whether a job has left a thread behind, which only the end of the process can stop."""
         self._threads: set[threading.Thread] = set()
@@ -85,6 +86,7 @@ class Runner:
         self.effects.forbids_threads = False
         self._finder.is_loaded_at_home = partial(self._borrower.request, Topic.MODULE, None)
         refusals.clear()
+        self.is_in_job = True
         try:
             return self._run(key, restless, call, body)
         except NeedsReactor:
@@ -96,7 +98,7 @@ class Runner:
             )
         finally:
             whole = self._borrower.transaction.whole
-            self.is_spoilt = self._has_strays()
+            self.is_in_job, self.is_spoilt = False, self._has_strays()
             self._capture.is_on = self.effects.is_vouched = False
             self.effects.clear_up()
             self._borrower.begin()

@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
 from typing import IO, Any
@@ -19,9 +20,9 @@ from typing import IO, Any
 import psutil
 
 from scrapy_offparse._process.wire import channel, plain
-from scrapy_offparse._process.wire.messages import Setup
+from scrapy_offparse._process.wire.messages import Refused, Setup
 from scrapy_offparse._process.worker.job import Runner
-from scrapy_offparse._state.refusal import NeedsReactor
+from scrapy_offparse._state.refusal import NeedsReactor, on_ignored
 
 # lxml keeps every tag and attribute name that a thread has met until that thread ends.
 _JOBS_PER_THREAD = 100
@@ -80,6 +81,16 @@ class _Server:
         with self._asking:
             channel.send(self._writer, [channel.CHUNK, *parts])
 
+    def _abandon(self, runner: Runner, refusal: NeedsReactor) -> None:
+        if runner.is_in_job:
+            runner.effects.clear_up()
+            runner.effects.thread.runs_jobs = False
+            result = plain.dumps(Refused(str(refusal), refusal.excusable))
+            usage = channel.USAGE.pack(self._memory, 0.0, channel.SPOILT, False)
+            with self._asking:
+                channel.send(self._writer, [channel.RESULT, result, b"", usage])
+                os._exit(0)
+
     def serve(self) -> None:
         try:
             setup: Setup = plain.loads(self._jobs.get()[0])
@@ -89,6 +100,7 @@ class _Server:
                 with suppress(BaseException):  # the first job to need it reports why
                     import_module(name)
             sys.unraisablehook = _unraisable
+            on_ignored.append(partial(self._abandon, runner))
             gc.freeze()
             gc.enable()
             threading.stack_size(_STACK_BYTES)

@@ -17,11 +17,12 @@ from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._links import quick
 from scrapy_offparse._output import effects
 from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._process.worker.guards import Guard
+from scrapy_offparse._process.worker.guards import Guard, caller
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.kinds import Fixture
 from scrapy_offparse._state.places import ABSENT, bind, namespace_of
 from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._state.sites import Use, use_of_attribute
 
 
 class Source(Protocol):
@@ -63,7 +64,9 @@ def make_spider(cls: Any, source: Source) -> Any:
             if value is ABSENT and (name in source.methods or libraries(name)):
                 if name == spiders.BUILD_REQUEST and source.is_quick and _builds_as_stock(cls):
                     return functools.partial(quick.build_request, self)
-                return method_of(self, name)
+                # A gate would stand between the two in a warning's or a log record's stack.
+                if use_of_attribute(caller(), name) is not Use.CALL or name not in source.methods:
+                    return method_of(self, name)
         return inherited("__getattribute__")(self, name)
 
     def __setattr__(self: object, name: str, value: object) -> None:
@@ -138,6 +141,11 @@ class Gate(Fixture):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(self._cls, self.__name__)(*args, **kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__doc__", "__module__"):
+            return self.__getattr__(name)
+        return object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(getattr(self._cls, self.__name__), name)

@@ -15,7 +15,10 @@ from scrapy_offparse._state.kinds import Fixture
 from scrapy_offparse._state.refusal import refuse
 
 # Marked work has always been free to change these.
-_VOUCHED_FOR = (ambient.ENVIRONMENT, ambient.TIME_ZONE, ambient.XPATH_FUNCTIONS, "sys.path")
+_VOUCHED_FOR = (
+    *(ambient.ENVIRONMENT, ambient.TIME_ZONE, ambient.XPATH_FUNCTIONS, "sys.path", "sys.argv"),
+    *("the socket timeout", "the limit on digits"),
+)
 
 
 class _NoLoop(Fixture):

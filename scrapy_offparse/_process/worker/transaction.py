@@ -92,6 +92,7 @@ class Transaction:
         report.counters = {token for token, (_, each) in self._counters.items() if each.was_read}
         operations = {}
         for token, (_, table) in self._tables.items():
+            table.check_sums()
             if table.was_used:
                 report.tables[token] = table.reads
                 report.written_keys[token] = list({key: 0 for _, key, _ in table.operations})
@@ -101,6 +102,9 @@ class Transaction:
         sums = [(place, each.amounts) for place, each in self._counters.values() if each.amounts]
         writes = Writes(list(unique.values()), self._bindings(), sums, operations)
         report.wrote = bool(writes)
+        for key in self._traces(edits) if writes else ():
+            names = self._watches[key][1] if isinstance(key, int) else {key[1]}
+            report.written |= names if names is not CARRIED else set()
         return writes, late
 
     def first_write(self, writes: Writes) -> str:
