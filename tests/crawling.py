@@ -18,10 +18,12 @@ ROOT = Path(__file__).parent.parent
 OFFLINE = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
 MIDDLEWARE = {"scrapy_offparse.OffloadMiddleware": 543}
 ADDON = {"scrapy_offparse.Addon": 500}
+GAIN = "The most to gain"
 POOLS = ("thread", "process")
+_POLL = "SelectReactor" if sys.platform == "win32" else "PollReactor"
 REACTORS = {
     "asyncio": {},
-    "default": {"TWISTED_REACTOR": "twisted.internet.pollreactor.PollReactor"},
+    "default": {"TWISTED_REACTOR": f"twisted.internet.{_POLL.lower()}.{_POLL}"},
 }
 if scrapy.version_info >= (2, 15):
     REACTORS["none"] = {"TWISTED_REACTOR_ENABLED": False}
@@ -192,4 +194,7 @@ class Result:
         """Our own log lines that contain some text. Those at DEBUG only if asked for."""
         levels = [level] if level else ["INFO", "WARNING", "ERROR"]
         lines = (log for log in self.logs if log[0] == "scrapy_offparse")
-        return [log[2] for log in lines if text in log[2] and log[1] in levels]
+        # Which callback the closing line goes on to name, if any, depends on timing.
+        texts = (log[2] for log in lines if log[1] in levels)
+        texts = texts if text == GAIN else (each.partition(f" {GAIN}")[0] for each in texts)
+        return [each for each in texts if text in each]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -11,6 +12,9 @@ from tests.spiders.common import Titles
 from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky, Unruly
 
 PAGES = 10
+posix_only = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs POSIX signals or descriptors"
+)
 OTHERS = [page for page in range(PAGES) if page != BAD_PAGE]
 
 
@@ -33,6 +37,7 @@ def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, pool,
     assert ours.stats["offparse/workers/crashed"] == 1
 
 
+@posix_only
 def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site, pool):
     urls = site.pages(PAGES)
     ours = crawl(Unruly, pool, start_urls=urls, fault="segfault")
@@ -45,7 +50,8 @@ def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site, pool):
 
 
 def test_an_idle_worker_that_is_killed_is_replaced(site, pool):
-    urls = [*site.pages(1), f"{site.url}/page/1?delay=3"]
+    delay = 15 if sys.platform == "win32" else 3  # a worker has to start within it
+    urls = [*site.pages(1), f"{site.url}/page/1?delay={delay}"]
     with Crawl(Titles, pool, start_urls=urls, OFFPARSE_WORKERS=1) as running:
         (first,) = wait_until(lambda: running.so_far().items)
         psutil.Process(first["at"][0]).kill()
@@ -104,6 +110,7 @@ def test_a_leaking_worker_is_replaced_between_jobs(site, pool):
     assert 200 << 20 < ours.stats["offparse/workers/memory_max"] < 240 << 20
 
 
+@posix_only
 def test_output_below_python_appears_and_spares_the_channel(site, pool, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nif '-c' in sys.orig_argv: print(end='x')"
@@ -126,6 +133,7 @@ def test_sys_exit_is_one_error_and_the_worker_goes_on(site, pool):
 @pytest.mark.parametrize(
     ("number", "moment"), [(signal.SIGINT, "running"), (signal.SIGTERM, "running"), (2, "starting")]
 )
+@posix_only
 def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, tmp_path, number, moment):
     options = {"start_urls": site.pages(1, of=150), "JOBDIR": str(tmp_path)}
     with Crawl(Follower, pool, **options) as running:
@@ -143,10 +151,10 @@ def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, tmp_path, number,
     assert first.places() | second.places() == {"process"}
 
 
-@pytest.mark.parametrize("ending", ["killed", "second Ctrl-C"])
+@pytest.mark.parametrize("ending", ["killed", pytest.param("second Ctrl-C", marks=posix_only)])
 def test_no_worker_outlives_the_crawl(site, pool, ending):
     with Crawl(Unruly, pool, start_urls=site.pages(PAGES), fault="regex") as running:
-        wait_until(lambda: "stuck" in running.so_far().stdout)
+        wait_until(lambda: "stuck" in (now := running.so_far()).stdout + now.stderr)
         workers = running.process.children()
         assert len(workers) == 2
         if ending == "killed":
@@ -159,6 +167,7 @@ def test_no_worker_outlives_the_crawl(site, pool, ending):
         wait_until(lambda: all(map(is_gone, workers)), seconds=2)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Wine doesn't list a process's sockets")
 def test_workers_listen_on_no_port(site, pool):
     urls = [*site.pages(1), f"{site.url}/page/1?delay=30"]
     with Crawl(Titles, pool, start_urls=urls) as running:

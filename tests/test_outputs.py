@@ -10,7 +10,9 @@ TRACED = {"SPIDER_MIDDLEWARES": {"tests.spiders.outputs.Tracer": 950}}
 
 @pytest.fixture(scope="module")
 def returns(site):
-    return beside_stock(Returns, "process", start_urls=site.pages(4), CONCURRENT_REQUESTS=2)
+    # Whether a cookie is in the jar by the time of another request depends on timing.
+    options = {"CONCURRENT_REQUESTS": 2, "COOKIES_ENABLED": False}
+    return beside_stock(Returns, "process", start_urls=site.pages(4), **options)
 
 
 @pytest.mark.parametrize("part", ["items", "requests", "errors", "logs", "stats", "stdout"])

@@ -120,7 +120,7 @@ def _mentioned(start: Any, *classes: Any) -> frozenset[str]:
         elif isinstance(value, FunctionType):
             names = set(_words(value.__code__)) - _AT_CLOSE
             found |= names
-            pending += [inspect.getattr_static(c, name, None) for c in classes for name in names]
+            pending += [inspect.getattr_static(c, n, None) for c in classes for n in names]
             helpers = (value.__globals__.get(name) for name in names)
             package = module.partition(".")[0]
             pending += [h for h in helpers if str(getattr(h, "__module__", "")).startswith(package)]

@@ -16,6 +16,7 @@ from scrapy_offparse import OffloadSpider, in_worker
 from tests.spiders.common import item, number
 
 BAD_PAGE = 3
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
 def first_time(folder):
@@ -31,7 +32,7 @@ def die_while_sending():
     def watch():
         while sys._current_frames()[worker].f_code.co_name != "send":
             time.sleep(0.0001)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), KILL)
 
     threading.Thread(target=watch).start()
 
@@ -86,7 +87,7 @@ class Flaky(OffloadSpider):
         yield item(response)
         if number(response) == BAD_PAGE and first_time(self.folder):
             if self.fault == "mid-job":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), KILL)
             die_while_sending()
             yield {"large": "x" * 50_000_000}
 
@@ -101,7 +102,7 @@ class Leaky(OffloadSpider):
 
 
 def leak(size):
-    allocate = ctypes.CDLL(None).malloc
+    allocate = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None).malloc
     allocate.restype = ctypes.c_void_p
     return allocate(size)
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from queue import SimpleQueue
 from typing import IO
 
@@ -41,6 +44,7 @@ class Child:
             raise OSError("this program has no Python interpreter to start")
         self._process = _spawn()
         self.pid = self._process.pid
+        _tie_to_this_process(self.pid)
         assert self._process.stdin and self._process.stdout
         self._incoming = self._process.stdout
         self._outbox: SimpleQueue[Sequence[bytes] | None] = SimpleQueue()
@@ -148,6 +152,33 @@ def _spawn() -> subprocess.Popen[bytes]:
     finally:
         for descriptor in passed:
             os.close(descriptor)
+
+
+def _tie_to_this_process(pid: int) -> None:
+    """Have Windows end the worker with us. One that is stuck in C code ignores its closing pipe."""
+    if sys.platform == "win32":
+        import _winapi
+
+        with suppress(OSError):
+            process = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
+            handles = map(ctypes.c_void_p, (_windows_job(), process))
+            ctypes.windll.kernel32.AssignProcessToJobObject(*handles)
+            _winapi.CloseHandle(process)
+
+
+if sys.platform == "win32":
+
+    @cache
+    def _windows_job() -> int:
+        """A job object that is never closed, and so kills its members when this process ends."""
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job: int = kernel.CreateJobObjectW(None, None)
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE alone.
+        size = 144 if ctypes.sizeof(ctypes.c_void_p) == 8 else 112
+        limits = struct.pack("16xI", 0x2000).ljust(size, b"\0")
+        kernel.SetInformationJobObject(ctypes.c_void_p(job), 9, limits, size)
+        return job
 
 
 def _widen(pipe: IO[bytes]) -> None:

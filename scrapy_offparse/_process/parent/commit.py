@@ -12,7 +12,7 @@ from scrapy_offparse._process.parent.lot import Lot, is_equal_atom
 from scrapy_offparse._process.parent.mirrors import Mirror
 from scrapy_offparse._process.wire import pickling
 from scrapy_offparse._process.wire.messages import ENTRIES, Done, Refused, Report
-from scrapy_offparse._state import changes, tables
+from scrapy_offparse._state import changes, files, tables
 from scrapy_offparse._state.places import ABSENT, SPIDER, Place, describe
 from scrapy_offparse._state.watch import Watch
 
@@ -77,6 +77,9 @@ def _in_places(lender: Lender, lent: Snapshot, report: Report) -> Conflict | Non
     for name in report.attributes & vars(lender.spider).keys():
         if not any((SPIDER, name) in lot.sent for lot in lent.lots):  # the job saw none
             return _conflict(lent, (SPIDER, name))
+    for path, signature in report.files.items():
+        if files.signature(path) != signature:
+            return Conflict(f"the file {path}")
     return Conflict("what its request carries") if lent.carried.changed() else None
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.wire.rows import Rows
 from scrapy_offparse._state.changes import Writes
+from scrapy_offparse._state.files import Signature
 from scrapy_offparse._state.places import Place
 from scrapy_offparse._state.tables import Entry, TableReads
 
@@ -123,6 +124,7 @@ class Report:
     tables: dict[int, TableReads] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     written_keys: dict[int, list[Any]] = field(default_factory=dict)
+    files: dict[str, Signature] = field(default_factory=dict)
     drew: bool = False
     """Whether it drew from the ``random`` module."""
     wrote: bool = False

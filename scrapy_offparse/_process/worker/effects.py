@@ -16,7 +16,7 @@ from typing import Any
 
 from scrapy_offparse._process.wire.messages import OUTSIDE
 from scrapy_offparse._process.worker import imports
-from scrapy_offparse._state import origins
+from scrapy_offparse._state import files, origins
 from scrapy_offparse._state.refusal import NeedsReactor, refusals, refuse
 
 _HARMLESS = (
@@ -70,6 +70,7 @@ class Effects:
         self.thread = _Thread()
         self.is_vouched = self.forbids_threads = False
         self.happened = False
+        self.read: dict[str, files.Signature] = {}
         self._temporary: list[str] = []
         self._harmless: set[str] = set()
         with suppress(OSError):
@@ -94,7 +95,7 @@ class Effects:
         if event.startswith(_HARMLESS):
             return self._harmless.add(event)
         if event == "open" and _only_reads(*args):
-            return
+            return self._note_read(args[0])
         module = imports.is_importing()
         if not (module or self.thread.runs_jobs) or _is_a_library_importing():
             return
@@ -106,6 +107,12 @@ class Effects:
             self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
         elif not self._is_on_own_files(event, args):
             refuse(f"{_WORDS.get(event) or f'calls {event}'}, an effect {OUTSIDE}")
+
+    def _note_read(self, path: Any) -> None:
+        if self.thread.runs_jobs and isinstance(path, str | bytes | os.PathLike):
+            path = os.path.abspath(os.fsdecode(path))
+            if files.is_state(path) and path not in self.read and not self._is_own(path):
+                self.read[path] = files.signature(path)
 
     def _is_on_own_files(self, event: str, args: tuple[Any, ...]) -> bool:
         caller = sys._getframe(3).f_globals.get("__name__")

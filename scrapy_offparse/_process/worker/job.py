@@ -151,6 +151,7 @@ class Runner:
         with self.effects.allowed():
             self._surroundings.start(borrower.ambient, vouched=call.vouched)
         self._capture.start()
+        report.files = self.effects.read = {}
         self._threads, self.effects.forbids_threads = set(threading.enumerate()), not call.vouched
         start = time.thread_time()
         with borrower.running():
@@ -226,6 +227,7 @@ class Runner:
             raise refusals[0]
         if self._has_strays():
             refuse(STARTS_THREAD)
+        self.effects.read = {}
         report.acted = self.effects.happened or self._finder.acted_unseen
         if changed or (in_output and not call.vouched):
             refuse(f"changes {changed or in_output}")

@@ -1,0 +1,59 @@
+"""Writes that others read, refusals that are swallowed, and what marked callbacks may do."""
+
+import pytest
+
+from tests.crawling import beside_stock, crawl
+from tests.exactness.spiders.corners import Corners, Noted, Vouched
+
+HOME = "tests.exactness.spiders.corners"
+
+
+@pytest.fixture(scope="module")
+def crawls(site):
+    components = {
+        "ITEM_PIPELINES": {f"{HOME}.Reader": 1},
+        "SPIDER_MIDDLEWARES": {f"{HOME}.Asker": 1},
+    }
+    return beside_stock(
+        Corners, "auto", start_urls=site.pages(2), CONCURRENT_REQUESTS=1, **components
+    )
+
+
+def test_the_whole_output_is_stocks(crawls):
+    stock, ours = crawls
+    assert ours.output() == stock.output()
+    assert not ours.errors
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("read_by_a_pipeline", "changes current, which Reader may read"),
+        ("read_through_a_method", "changes row, which Asker may read"),
+        ("endless_retries", "opens a connection"),
+        ("amount_that_fails", "needs all of self.totals"),
+        ("sum_inside_a_sum", "needs all of"),
+        ("cached_by_chance", "adds to the cache of run_id"),
+        ("written_by_lxml", "writes a file through lxml"),
+    ],
+)
+def test_the_first_page_runs_on_the_reactor(crawls, case, cause):
+    assert cause in crawls[1].report[f"case_{case}"]["reason"]
+
+
+def test_a_helper_sees_its_real_caller_in_a_worker(crawls):
+    assert crawls[1].report["case_own_frames"]["process"] == 2
+
+
+def test_marked_callbacks_run_once_and_in_workers(site, tmp_path):
+    journal, options = tmp_path / "journal", {"OFFPARSE_WORKERS": 1, "CONCURRENT_REQUESTS": 1}
+    ours = crawl(Vouched, "process", start_urls=site.pages(4), journal=str(journal), **options)
+    assert len(ours.items) == 16 and ours.places() == {"process"}
+    assert len(journal.read_text().split()) == 4
+    assert len((tmp_path / "journal.connections").read_text().split()) == 1
+
+
+def test_a_file_that_is_written_while_a_job_reads_it_is_a_conflict(site, tmp_path):
+    ours = crawl(Noted, "auto", start_urls=site.pages(1), note=str(tmp_path / "note"))
+    assert [item["same"] for item in ours.items] == [True]
+    assert ours.stats["offparse/state/conflicts"] == 1
