@@ -57,6 +57,8 @@ class Watch:
                 seen.add(key)
                 pending += [v for v in self._enter(value, kind) if type(v) not in ATOMS]
         self.is_empty = not (self._containers or self._objects or self._opaque)
+        self.is_code = len(self._containers) == len(self._functions) and not self._objects
+        """Whether it watches nothing but functions."""
         self.reset()
 
     def _enter(self, value: Any, kind: Kind) -> Iterable[object]:
@@ -119,19 +121,24 @@ class Watch:
         self._definitions = list(_flat(map(_definition, self._functions)))
 
     def changed(self) -> bool:
-        return not (
-            self._sizes == list(map(len, self._containers))
-            and all(map(is_, self._items, _flat(self._containers)))
+        containers, objects = self._containers, self._objects
+        if self._sizes != list(map(len, containers)):
+            return True
+        if self._items and not (
+            all(map(is_, self._items, _flat(containers)))
             and all(map(is_, self._values, _flat(map(dict.values, self._dicts))))
-            and _same(list(_flat(self._referents)), gc.get_referents(*self._objects))
-            and self._filled == [set(fields_of(value)) for value in self._sparse]
-            and not self._has_changed_unseen()
-        )
+        ):
+            return True
+        if objects and not _same(list(_flat(self._referents)), gc.get_referents(*objects)):
+            return True
+        if self._sparse and self._filled != [set(fields_of(value)) for value in self._sparse]:
+            return True
+        return self._has_changed_unseen()
 
     def _has_changed_unseen(self) -> bool:
-        definitions = _flat(map(_definition, self._functions))
-        is_same = all(map(is_, self._definitions, definitions))
-        return not is_same or self._dumps != list(map(self._dump, self._opaque))
+        if self._opaque and self._dumps != list(map(self._dump, self._opaque)):
+            return True
+        return not all(map(is_, self._definitions, _flat(map(_definition, self._functions))))
 
     def edits(self) -> list[Edit] | None:
         """What has changed. None if it can't be put into words, as an iterator's progress."""

@@ -176,7 +176,7 @@ def watched(site):
 
 @pytest.mark.parametrize(
     ("case", "places"),
-    [("written_first", WORKER), ("written_between", REACTOR), ("meta_written_between", REACTOR)],
+    [("written_first", REACTOR), ("written_between", REACTOR), ("meta_written_between", REACTOR)],
 )
 def test_a_spider_middleware_sees_between_yields_what_stock_shows_it(watched, case, places):
     assert places_of(watched, case) == places

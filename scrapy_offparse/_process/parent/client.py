@@ -144,7 +144,7 @@ class Client:
         known.add(CALL, parcel.objects)
         known.add(PAGE, {0: response} if response else {})
         roots = [value for name, value in fields.items() if name != "certificate"]
-        lent = Snapshot(loan, lots, known, self.lender.watch([*call[:3], *roots]))
+        lent = Snapshot(loan, lots, known, self.lender.watch([*call[:3], *roots]), loan.was_trusted)
         restless = lots[1].parcel.data if len(lots) > 1 else b""
         body = response.body if response else b""
         return lent, Job(loan.key, shared, [loan.key, restless, parcel.data, body])
@@ -200,6 +200,8 @@ class Client:
             work.loan.terms.whole.update([done.whole] if done.whole is not None else [])
             if done.traceback:
                 logger.debug("%s failed in a worker:\n%s", work.name, done.traceback)
+        if not isinstance(done, Done) or done.writes.edits or done.writes.bindings:
+            work.loan.distrust()
         if not isinstance(done, Done):
             return done
         assert isinstance(report, Report)

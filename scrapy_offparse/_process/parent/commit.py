@@ -31,6 +31,8 @@ class Snapshot:
     known: pickling.Known
     carried: Watch
     """Over its arguments, its request and its response."""
+    was_trusted: bool
+    """Then even an attribute that it hasn't read may be behind, and lead to what it has."""
     parts: list[tuple[int, Any, Any]] = field(default_factory=list)
     """The mutable parts of the entries that it took, each after its table and key."""
 
@@ -63,7 +65,7 @@ def _conflict(lent: Snapshot, place: Place) -> Conflict:
 
 def _in_places(lender: Lender, lent: Snapshot, report: Report) -> Conflict | None:
     for lot in lent.lots:
-        for place in lot.changes(report.attributes):
+        for place in lot.changes(None if lent.was_trusted else report.attributes):
             return _conflict(lent, place)
         if owner := lot.grown():
             return Conflict(f"the attributes of {getattr(owner, '__qualname__', owner)}")

@@ -25,6 +25,7 @@ from scrapy_offparse._stats import logger
 
 _LARGEST = 32 << 20
 _CHANGES_TO_BE_RESTLESS = 3
+_QUIET_JOBS, _JOBS_PER_LOOK = 50, 16
 _MOST_PASSING_CLASSES = 16
 
 
@@ -41,14 +42,23 @@ class Loan:
         self._changes: Counter[object] = Counter()
         self._restless: list[Place] = []
         self._said = ""
-        self._passing_classes = 0
+        self.was_trusted = False
+        """Whether `current` last gave the kept lot without comparing it."""
+        self._passing_classes = self._quiet_jobs = 0
+
+    def distrust(self) -> None:
+        self._quiet_jobs = 0
 
     def outdate(self) -> None:
         self._kept = None
 
     def current(self) -> tuple[list[Lot], list[Shared], Known]:
         """The lots for a job, what its worker must have, and the objects that both then know."""
-        if self._kept:
+        # The commit checks again, so a loan that has long been the same is seldom looked at.
+        self._quiet_jobs += 1
+        is_quiet = self._quiet_jobs > _QUIET_JOBS and not self.terms.vouched
+        self.was_trusted = is_quiet and self._quiet_jobs % _JOBS_PER_LOOK != 0
+        if self._kept and not self.was_trusted:
             changed = [key_of(place) for place in self._kept[0].changes()]
             self._changes.update(changed)
             if changed or self._kept[0].grown() or self._kept[3] != self._extent():
@@ -76,7 +86,7 @@ class Loan:
         return sizes, tuple(vars(self._lender.spider))
 
     def _renew(self) -> tuple[Lot, Shared, Known, object]:
-        lot = None
+        lot, self._quiet_jobs = None, 0
         while not lot:
             self.reach.settle()
             places = list(self.reach.places.values())

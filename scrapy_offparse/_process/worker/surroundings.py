@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from typing import Any, NoReturn
 
 from lxml import etree
@@ -35,6 +36,7 @@ class Surroundings:
         self._loop = _NoLoop() if has_loop else None
         self._set: dict[str, Any] = {}
         self._xpath_functions: Any = None
+        self._clean_thread: threading.Thread | None = None
         self._unseeded = randomness.Unseeded()
         self._random = random.getstate()
         self._numpy: Any = None
@@ -46,7 +48,9 @@ class Surroundings:
         if lent[ambient.XPATH_FUNCTIONS] is not self._xpath_functions:
             self._xpath_functions = lent[ambient.XPATH_FUNCTIONS]
             _register(self._xpath_functions)
-        for name, (read, write) in ambient.ACCESS.items():
+        # The last job has left all as it was set, unless this is a new thread.
+        is_set, self._clean_thread = self._clean_thread is threading.current_thread(), None
+        for name, (read, write) in () if is_set and lent == self._set else ambient.ACCESS.items():
             if write and read() != lent[name]:
                 write(lent[name])
                 if read() != lent[name] and not vouched:
@@ -55,9 +59,10 @@ class Surroundings:
         self._random, self._numpy = random.getstate(), randomness.numpy_state()
 
     def changed(self, *, vouched: bool) -> str | None:
+        self._clean_thread = threading.current_thread()
         for name, (read, write) in ambient.ACCESS.items():
             if (write or name == ambient.XPATH_FUNCTIONS) and read() != self._set[name]:
-                self._xpath_functions = None
+                self._xpath_functions = self._clean_thread = None
                 if not (vouched and name in _VOUCHED_FOR):
                     return name
         return None
@@ -75,6 +80,7 @@ class Surroundings:
 
     def forget_seeds(self) -> None:
         """What the user's modules seed as they are imported, the crawling process knows of."""
+        self._clean_thread = None  # and they may have set anything else
         random.seed()
         self._unseeded = randomness.Unseeded()
 

@@ -18,7 +18,6 @@ from scrapy_offparse._state.proxies import CounterProxy, Sum, TableProxy
 from scrapy_offparse._state.refusal import refuse
 from scrapy_offparse._state.watch import Edit, Watch
 
-_Trace = tuple[list[Any], int]
 CARRIED = frozenset({"meta", "cb_kwargs", "request", "headers", "flags"})
 
 
@@ -40,7 +39,7 @@ class Transaction:
         self._tables: dict[int, tuple[Place, TableProxy]] = {}
         self._parts: dict[int, Any] = {}
         self._edited: list[int] = []
-        self._at_first_output: dict[Any, _Trace] | None = None
+        self._at_first_output: dict[int, list[Any]] | None = None
         self.known.add(ENTRIES, self._parts)
 
     def watch(self, label: str, names: frozenset[str], watch: Watch) -> None:
@@ -75,20 +74,20 @@ class Transaction:
         return guard
 
     def note_first_output(self) -> None:
-        self._at_first_output = self._traces(self._edits())
+        self._at_first_output = _traces(self._edits(of_code=False))
 
     def finish(self) -> tuple[Writes, list[tuple[str, Watch]]]:
         """The writes, and the watches whose objects changed after the first output."""
-        report, edits = self.report, self._edits()
+        report, edits = self.report, self._edits(of_code=True)
         self._edited = list(edits)
         late: list[tuple[str, Watch]] = []
         if self._at_first_output is not None:
-            before, now = self._at_first_output, self._traces(edits)
-            for key in now.keys() | before.keys():
-                if not (key in now and key in before and _same(now[key], before[key])):
-                    watched = self._watches[key] if isinstance(key, int) else None
-                    report.late |= watched[1] if watched else {key[1]}
-                    late += [(watched[0], watched[2])] if watched else []
+            before, now = self._at_first_output, _traces(edits)
+            for index in now.keys() | before.keys():
+                label, names, watch = self._watches[index]
+                if list(map(id, now.get(index, ()))) != list(map(id, before.get(index, ()))):
+                    report.late |= names
+                    late.append((label, watch))
         report.counters = {token for token, (_, each) in self._counters.items() if each.was_read}
         operations = {}
         for token, (_, table) in self._tables.items():
@@ -102,9 +101,10 @@ class Transaction:
         sums = [(place, each.amounts) for place, each in self._counters.values() if each.amounts]
         writes = Writes(list(unique.values()), self._bindings(), sums, operations)
         report.wrote = bool(writes)
-        for key in self._traces(edits) if writes else ():
-            names = self._watches[key][1] if isinstance(key, int) else {key[1]}
-            report.written |= names if names is not CARRIED else set()
+        places = [place for place, _ in [*writes.bindings, *sums]]
+        places += [self._tables[token][0] for token in operations]
+        watched = (self._watches[index][1] for index in edits)
+        report.written = {name for _, name in places}.union(*(n for n in watched if n != CARRIED))
         return writes, late
 
     def first_write(self, writes: Writes) -> str:
@@ -113,10 +113,10 @@ class Transaction:
         tabled = (self._tables[token][0] for token in writes.operations)
         return next(chain(edited, map(describe, chain(places, tabled))))
 
-    def _edits(self) -> dict[int, list[Edit]]:
+    def _edits(self, *, of_code: bool) -> dict[int, list[Edit]]:
         found = {}
         for index, (label, _, watch) in enumerate(self._watches):
-            edits = watch.edits()
+            edits = watch.edits() if of_code or not watch.is_code else []
             if edits is None or not all(map(self._can_be_found, edits)):
                 refuse(f"changes {label} in a way that can't be copied back")
             if edits:
@@ -141,18 +141,10 @@ class Transaction:
             found[key_of(place)] = place, value
         return list(found.values())
 
-    def _traces(self, edits: dict[int, list[Edit]]) -> dict[Any, _Trace]:
-        """For each thing that was written: objects and a count, which the next write changes."""
-        traces: dict[Any, _Trace] = {}
-        for index, each in edits.items():
-            traces[index] = [part for edit in each for part in _parts_of(edit)], 0
-        for place, value in self._bindings():
-            traces["bound", place[1], key_of(place)] = [value], 0
-        for token, (place, counter) in self._counters.items():
-            traces[token, place[1]] = [], counter.additions
-        for token, (place, table) in self._tables.items():
-            traces[token, place[1]] = [], len(table.operations)
-        return {key: trace for key, trace in traces.items() if trace[0] or trace[1]}
+
+def _traces(edits: dict[int, list[Edit]]) -> dict[int, list[Any]]:
+    """For each watch that shows a change: objects, which the next change would replace."""
+    return {i: [part for edit in each for part in _parts_of(edit)] for i, each in edits.items()}
 
 
 def _parts_of(edit: Edit) -> list[Any]:
@@ -160,7 +152,3 @@ def _parts_of(edit: Edit) -> list[Any]:
         return [edit.target, *chain.from_iterable(edit.fields.items())]
     is_dict = isinstance(edit.target, dict)
     return [edit.target, *(chain.from_iterable(edit.items) if is_dict else edit.items)]
-
-
-def _same(one: _Trace, other: _Trace) -> bool:
-    return one[1] == other[1] and list(map(id, one[0])) == list(map(id, other[0]))
