@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 
-# What a trip costs the reactor beyond what is measured, and all of it before any is.
-_UNMEASURED, _FIRST_GUESS = 0.0002, 0.0008
-_PER_BYTE, _PER_OUTPUT = 1e-9, 3e-6
+# What a trip costs the reactor beyond what is measured, in thread switches and cold caches; and all
+# of it before any is measured.
+_UNMEASURED, _FIRST_GUESS = 0.0008, 0.0015
+_PER_BYTE, _PER_OUTPUT = 3e-9, 3e-6
 # Making a request and passing it to the duplicate filter, which a worker mostly spares the reactor.
 REQUEST_SECONDS = 50e-6
 _WEIGHT_OF_NEWEST = 0.2

@@ -22,7 +22,7 @@ STALLING_SIZE = 1 << 20
 _SPENT_TREES = 16
 # A thread and the reactor take the GIL from each other. That costs more than it saves unless
 # parsing is this large beside the reactor's own work.
-_LEAST_SHARE = 0.3
+_LEAST_SHARE = 0.4
 
 Builder = Callable[[], float | None]
 
