@@ -214,8 +214,10 @@ class Client:
         with spool:
             end = spool.tell()
             spool.seek(0)
-            while spool.tell() < end:
+            while not spool.closed:
                 data, kept = channel.receive(spool)
+                if spool.tell() == end:  # now, since the last piece may end in an exception
+                    spool.close()
                 piece, parcel = pickling.unpack(self.lender, data, known)
                 name, indexes = plain.loads(kept)
                 known.objects[name] = {index: parcel.objects[index] for index in indexes}

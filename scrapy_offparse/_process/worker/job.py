@@ -50,6 +50,7 @@ from scrapy_offparse.errors import OffparseError
 
 _OUTPUTS_HELD, _OUTPUTS_IN_A_PIECE = 20_000, 2000
 _BYTES_HELD = 32 << 20
+_LONG_WAIT = 0.04
 _REUSES = "yields more than a worker can hold at once, and goes on using what it has yielded"
 
 
@@ -153,7 +154,7 @@ class Runner:
         self._capture.start()
         report.files = self.effects.read = {}
         self._threads, self.effects.forbids_threads = set(threading.enumerate()), not call.vouched
-        start = time.thread_time()
+        start = time.thread_time(), time.perf_counter()
         with borrower.running():
             meta = request.meta if request and call.late_depth else {}
             key = next((key for key in meta if key == "depth"), "depth")  # that very object
@@ -165,7 +166,9 @@ class Runner:
                 recording.error = _instead_of_exit(recording.error)
             if recording.error is not None and not refusals:
                 recording.error = failures.portable(recording.error, borrower)
-        report.seconds = time.thread_time() - start
+        worked, elapsed = time.thread_time() - start[0], time.perf_counter() - start[1]
+        # A callback that sleeps would hold the reactor up too. A short wait is likely for a core.
+        report.seconds = elapsed if elapsed > max(_LONG_WAIT, 10 * worked) else worked
         self._check_process(call)
         if response and (name := http.changed_field(response, fields)):
             refuse(f"changes response.{name}")
