@@ -124,7 +124,7 @@ class Placement:
         if not history.is_read:
             history.is_read, function = True, bare(callback.target)
             if isinstance(function, FunctionType) and origins.is_user_function(function):
-                history.hazard = hazards.in_function(function)
+                history.hazard = hazards.in_entry(function)
         return history.hazard
 
     def ran_on_reactor(self, callback: Callback, decision: Decision) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import os
 import signal
 import sys
+from itertools import pairwise, takewhile
 from types import FunctionType, ModuleType
 
 from scrapy_offparse._marks import ON_REACTOR, mark_of
@@ -56,6 +58,20 @@ def in_function(function: FunctionType) -> str | None:
         if not level and (reason := libraries.objection_to(name)):
             return f"{reason} {start}"
     return None
+
+
+def in_entry(function: FunctionType) -> str | None:
+    """Also a need of the engine that comes before any branch, and so is no rare one."""
+    code, steps = function.__code__, list(dis.get_instructions(function))
+    for before, step in pairwise(takewhile(lambda each: not _branches(each), steps)):
+        if (before.argval, step.argval) == ("crawler", "engine") and step.opname == "LOAD_ATTR":
+            line = next(n for start, end, n in code.co_lines() if start <= step.offset < end)
+            return f"uses crawler.engine {site(code, line)}"
+    return in_function(function)
+
+
+def _branches(step: dis.Instruction) -> bool:
+    return step.opcode in dis.hasjrel or step.opcode in dis.hasjabs
 
 
 def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str | None:
