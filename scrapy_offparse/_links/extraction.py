@@ -46,7 +46,7 @@ def is_known(extractor: Any) -> bool:
     home = getattr(extractor.extract_links, "__module__", None)
     is_ours = home in (LinkExtractor.__module__, "scrapy_offparse.linkextractor")
     is_plain = type(extractor).__module__ == home and "extract_links" not in vars(extractor)
-    return is_ours and is_plain and private.process_value(extractor) is None
+    return is_ours and is_plain and scrapy_is_known() and private.process_value(extractor) is None
 
 
 def extract_all(response: TextResponse, extractors: list[Any]) -> list[list[Link]] | None:
