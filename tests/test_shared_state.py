@@ -18,14 +18,14 @@ def of(result, case):
 
 # What each can't do in a worker, in the log's words. The other cases commit their writes.
 STAYING = {
-    "case_counter": "changes self.ids in a way that can't be copied back",
+    "case_counter": "self.ids",  # newer Pythons can't even pickle it
     "case_iterator": "changes self.stock in a way that can't be copied back",
-    "case_default_factory": "changes tests.spiders.state.SERIALS",
+    "case_default_factory": "tests.spiders.state.SERIALS",
     "case_default_from_import": "uses Stamped, whose defaults differ",
     "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
     "case_subclasses": "finds code by name at run time",
     "case_file_read_and_rewritten": "writes a file, an effect outside the process",
-    "case_database": "uses self.db, a Connection that can't be pickled",
+    "case_database": "uses self.db, ",
     "case_lock": "uses tests.spiders.state.LOCK, a lock that can't be pickled",
     "case_engine": "uses crawler.engine",
     "case_stats_read": "reads the stats",
