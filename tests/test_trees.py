@@ -153,6 +153,8 @@ def test_every_consumer_gets_the_one_tree_and_a_kept_selector_keeps_its_response
 
 def test_trees_stop_for_a_callback_that_ignores_them_and_resume_when_it_does_not(site):
     options = {"uses_from": 60, "OFFPARSE_MIN_SIZE": 1, "CONCURRENT_REQUESTS": 2}
+    # A busy crawl would skip such small trees for another reason.
+    options.update(DOWNLOAD_DELAY=0.05, RANDOMIZE_DOWNLOAD_DELAY=False)
     ours = like_stock(NoTree, "thread", start_urls=site.pages(120), **options)
     assert ours.stats["offparse/trees/skipped/unused"] >= 25
     assert sum(item["at"] is True for item in ours.items) >= 5

@@ -104,6 +104,12 @@ def test_a_callback_that_conflicts_on_most_pages_goes_back_and_says_where(site):
     assert 0 < ours.stats["offparse/state/conflicts"] < 50
 
 
+def test_an_attribute_that_comes_to_hide_a_default_that_a_job_has_read_is_a_conflict(site):
+    ours = crawl(spiders.Shadowed, "auto", start_urls=site.pages(1), OFFPARSE_WORKERS=1)
+    assert [item["price"] for item in ours.items] == [[23, "EUR"]]
+    assert ours.stats["offparse/state/second_runs"] == 1
+
+
 @pytest.fixture(scope="module")
 def awaits(site):
     return beside_stock(spiders.Awaits, "auto", start_urls=site.pages(2), OFFPARSE_WORKERS=1)

@@ -77,7 +77,9 @@ def _in_places(lender: Lender, lent: Snapshot, report: Report) -> Conflict | Non
             ):
                 return _conflict(lent, held.place)
     for name in report.attributes & vars(lender.spider).keys():
-        if not any((SPIDER, name) in lot.sent for lot in lent.lots):  # the job saw none
+        # The job saw none, or may have looked before a later lot brought it.
+        was_sent = any((SPIDER, name) in lot.sent for lot in lent.lots)
+        if not was_sent or name not in lent.lots[0].attributes:
             return _conflict(lent, (SPIDER, name))
     for path, signature in report.files.items():
         if files.signature(path) != signature:

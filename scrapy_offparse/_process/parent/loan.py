@@ -174,7 +174,7 @@ class Loan:
             return None
         if self._includes_more(parcel.found):
             return None
-        lot = Lot(parcel)
+        lot = Lot(parcel, lending.attributes or frozenset())
         lot.sizes = [(o, size_of(o)) for o in owners if isinstance(o, type | enum.Enum)]
         for place, value, form in zip(places, values, forms, strict=True):
             lot.hold(self._lender, place, value, form)

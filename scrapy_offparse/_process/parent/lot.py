@@ -27,6 +27,8 @@ class Held(NamedTuple):
 @dataclass
 class Lot:
     parcel: Parcel
+    attributes: frozenset[str]
+    """The names that the spider had. A job's first lot tells it so."""
     held: list[Held] = field(default_factory=list)
     counters: dict[int, Held] = field(default_factory=dict)
     tables: dict[int, tuple[Place, Mirror, bool]] = field(default_factory=dict)

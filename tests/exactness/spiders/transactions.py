@@ -13,7 +13,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet import task
 
-from scrapy_offparse import OffloadSpider
+from scrapy_offparse import OffloadSpider, on_reactor
 from tests.exactness.spiders.base import Laps, told
 from tests.spiders.common import here, item, number, title
 
@@ -243,6 +243,30 @@ class Chain(scrapy.Spider):
         linger()
         self.links = links + "o"
         return len(links)
+
+
+class Shadowed(scrapy.Spider):
+    """Gains an attribute while a job that has read the class's default is under way."""
+
+    name = "shadowed"
+    rate = 22
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.on_page_0 = "EUR"
+
+    def parse(self, response):
+        yield scrapy.Request(response.url + "&delay=0.5", self.raise_rate)
+        yield scrapy.Request(response.url + "&quote", self.quote)
+
+    @on_reactor
+    def raise_rate(self, response):
+        self.rate = 23
+
+    def quote(self, response):
+        rate = self.rate
+        time.sleep(2)
+        yield item(response, price=[rate, getattr(self, f"on_page_{number(response)}")])
 
 
 class Awaits(Laps):
