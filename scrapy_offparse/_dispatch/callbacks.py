@@ -13,7 +13,7 @@ from scrapy import Request, Spider
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 
 from scrapy_offparse._compat import spiders
-from scrapy_offparse._marks import bare
+from scrapy_offparse._marks import IN_WORKER, bare, mark_of
 
 _TARGETS = {CrawlSpider: "parse_start_url", XMLFeedSpider: "parse_node", CSVFeedSpider: "parse_row"}
 
@@ -32,6 +32,10 @@ class Callback:
     """False if the entry does work of its own first, as a feed spider's does."""
     crawls: bool = False
     """Whether a CrawlSpider's rules go on to extract links from the page."""
+
+    @property
+    def is_vouched(self) -> bool:
+        return mark_of(self.target) == IN_WORKER
 
     @property
     def is_generator(self) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -24,23 +24,22 @@ from scrapy_offparse._stats import Ledger
 
 
 class Delivery:
-    def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
+    def __init__(self, crawler: Crawler, ledger: Ledger, *, has_workers: bool) -> None:
         self._crawler = crawler
         self._ledger = ledger
         self.audience = Audience(crawler)
         self._is_asyncio = is_asyncio_available()
         self._item_tasks = crawler.settings.getint("CONCURRENT_ITEMS")
+        self._sifter = self._tested_sifter() if has_workers else None
+        self._can_pace = has_workers and parts.passes(
+            "Pacing", partial(engine.pacing_self_test, crawler)
+        )
 
-    @cached_property
-    def _sifter(self) -> Sifter | None:
+    def _tested_sifter(self) -> Sifter | None:
         sifter, crawler = Sifter(self._crawler), self._crawler
         tests = partial(scheduling.self_test, crawler), sifter.self_test
         works = parts.passes("Sifting", *tests, lambda: self.audience.of_requests() or True)
         return sifter if works else None
-
-    @cached_property
-    def _can_pace(self) -> bool:
-        return parts.passes("Pacing", partial(engine.pacing_self_test, self._crawler))
 
     def is_unseen(self) -> bool:
         """Whether nothing but Scrapy's own code gets a request before the duplicate filter."""

@@ -27,7 +27,9 @@ class HandOff:
     def __init__(self, offloader: Offloader, spider: Spider) -> None:
         self._placement = offloader.placement
         self._spider = spider
-        delivery = Delivery(spider.crawler, offloader.ledger)
+        delivery = Delivery(
+            spider.crawler, offloader.ledger, has_workers=offloader.workers.are_possible
+        )
         self._runs = Runs(offloader, spider, delivery)
         others = engine.spider_middlewares(spider.crawler)
         self._sets_depth = any(isinstance(each, DepthMiddleware) for each in others)

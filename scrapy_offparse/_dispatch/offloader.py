@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_offparse import _machine
-from scrapy_offparse._compat import parts, requests
+from scrapy_offparse._compat import parts, requests, runtime
 from scrapy_offparse._config import AUTO, PROCESS, THREAD, Config
 from scrapy_offparse._dispatch import collector, summary
 from scrapy_offparse._dispatch.budget import Budget
@@ -68,7 +68,12 @@ class Offloader:
             settings = spider.crawler.settings
             origins.claim_packages([type(spider).__module__, *settings.getlist("SPIDER_MODULES")])
             self.unseeded = Unseeded()
-            self.workers.enable(partial(self._make_client, spider))
+            self.workers.is_quick = parts.passes(
+                "Making requests in bulk", requests.self_test, quick.self_test
+            )
+            extraction.scrapy_is_known()  # so that it warns here, once, and not in each worker
+            if parts.passes("The process pool", runtime.self_test):
+                self.workers.enable(partial(self._make_client, spider))
         collector.freeze(self)
         if not self.workers.are_possible:
             what, least = f"Parsing in {config.threads} threads", config.min_tree_size
@@ -85,10 +90,7 @@ class Offloader:
         # A crawl that never needs a worker doesn't pay for these imports.
         from scrapy_offparse._process.parent.client import Client
 
-        rows = parts.passes("Making requests in bulk", requests.self_test, quick.self_test)
-        self.workers.is_quick = rows
-        extraction.scrapy_is_known()  # so that it warns here, once, and not in each worker
-        loop = self.threads.loop
+        loop, rows = self.threads.loop, self.workers.is_quick
         return Client(spider, self.config, self.ledger, loop, [self._stats], makes_rows=rows)
 
     def _note_start(self) -> None:

@@ -19,12 +19,12 @@ from scrapy_offparse._dispatch.setbacks import Setbacks
 from scrapy_offparse._dispatch.workers import Workers
 from scrapy_offparse._marks import IN_WORKER, ON_REACTOR, bare, is_async, mark_of
 from scrapy_offparse._state import hazards, origins
+from scrapy_offparse._state.refusal import OUTSIDE
 from scrapy_offparse._stats import Ledger, printable
 
 REACTOR = "reactor"
 # Starting a worker costs about five times this much CPU time, but mostly on another core.
 _CREDIT_TO_START = 0.08
-_OUTSIDE = "outside the process"
 
 
 class Decision(NamedTuple):
@@ -148,7 +148,7 @@ class Placement:
         advice = "Mark it @on_reactor to silence this."
         if callback.target is None:
             advice = "Its links are still extracted as fast."
-        elif _OUTSIDE in reason:
+        elif OUTSIDE in reason:
             advice = "Mark it @in_worker if several processes may do that at once, or @on_reactor."
         message = "%s %s, so %s runs on the reactor. %s"
         details = callback.name, printable(reason), what, advice

@@ -18,7 +18,7 @@ from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
 from scrapy_offparse._dispatch.delivery import Delivery
 from scrapy_offparse._dispatch.offloader import Offloader
 from scrapy_offparse._dispatch.placement import REACTOR, Decision
-from scrapy_offparse._marks import IN_WORKER, is_async, mark_of
+from scrapy_offparse._marks import is_async
 from scrapy_offparse._process.parent.client import Accepted, Work
 from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.wire.messages import WAITS, Refused, Report
@@ -53,9 +53,8 @@ class Trips:
         history, outcome = self._placement.histories[callback.key], None
         ticket = history.setbacks.ticket()
         if client := offloader.workers.start():
-            vouched = mark_of(callback.target) == IN_WORKER
             loan = offloader.workers.loan(
-                callback.key, callback.name, self._entries(callback), vouched=vouched
+                callback.key, callback.name, self._entries(callback), vouched=callback.is_vouched
             )
             work = Work(callback.name, loan, callback.entry, response, objection=self._objection)
             work.late_depth, work.fingerprint = late_depth, self._delivery.is_unseen()
@@ -71,9 +70,12 @@ class Trips:
             return self._accept(callback, response, outcome, is_unseen=work.fingerprint)
         if outcome is None:
             assert response.request
-            decide = partial(self._placement.decide, callback, response.request, size)
-            return Elsewhere(decide(without_workers=True))
-        return self._after_setback(callback, ticket, outcome)
+            return Elsewhere(
+                self._placement.decide(callback, response.request, size, without_workers=True)
+            )
+        if isinstance(outcome, Conflict):
+            return self._after_conflict(callback, ticket, outcome)
+        return self._after_refusal(callback, ticket, outcome)
 
     def _entries(self, callback: Callback) -> list[Any]:
         entries: list[Any] = [callback.target, callback.entry]
@@ -102,41 +104,49 @@ class Trips:
         costs.note_trip(outcome.overhead, report.outputs)
         return Played(*self._delivery.play(outcome.pieces, response))
 
-    def _after_setback(
-        self, callback: Callback, ticket: int, outcome: Conflict | Refused
-    ) -> Elsewhere:
-        history, reason = self._placement.histories[callback.key], outcome.reason
-        is_marked = mark_of(callback.target) == IN_WORKER
-        if is_marked and isinstance(outcome, Refused) and not outcome.excusable:
+    def _after_conflict(self, callback: Callback, ticket: int, conflict: Conflict) -> Elsewhere:
+        reason = f"conflicts with other pages over {conflict.reason}"
+        self._ledger.count("state/conflicts")
+        self._note_second_run(callback, reason)
+        lasting = f"conflicts on most pages over {conflict.reason}"
+        self._pauses(callback, ticket, lasting, is_conflict=True)
+        return Elsewhere(Decision(REACTOR, "conflict", reason), conflict.after_second_run)
+
+    def _after_refusal(self, callback: Callback, ticket: int, refused: Refused) -> Elsewhere:
+        history, reason = self._placement.histories[callback.key], refused.reason
+        if callback.is_vouched and not refused.excusable:
             raise transfer_error(callback.name, reason, "Remove @in_worker from it.")
-        self._ledger.count("state/second_runs")
-        if isinstance(outcome, Conflict):
-            self._ledger.count("state/conflicts")
-            reason = f"conflicts with other pages over {reason}"
-        message = "%s %s, so one page runs again on the reactor."
-        self._ledger.say_once(
-            (callback.key, reason), logging.DEBUG, message, callback.name, printable(reason)
-        )
+        self._note_second_run(callback, reason)
         if reason.startswith(WAITS) and is_async(callback.target):
             history.waits = True
             self._offloader.workers.withdraw(callback.key)
             return Elsewhere(Decision(REACTOR, "async", "is an async def that waits"))
-        is_conflict = isinstance(outcome, Conflict)
-        lasting = reason.replace("with other pages", "on most pages", 1) if is_conflict else reason
-        if not is_marked and history.setbacks.note_failure(
-            ticket, lasting, is_conflict=is_conflict
-        ):
-            self._offloader.workers.withdraw(callback.key)
-            self._placement.explain(callback, lasting)
-        elif isinstance(outcome, Refused) and outcome.whole is None and not outcome.passing:
+        pauses = self._pauses(callback, ticket, reason, is_conflict=False)
+        if not pauses and refused.whole is None and not refused.passing:
             what = "such a page" if history.setbacks.accepted else "it"
             self._placement.explain(callback, reason, what=what)
-        if isinstance(outcome, Conflict):
-            return Elsewhere(Decision(REACTOR, "conflict", reason), outcome.after_second_run)
         return Elsewhere(
             Decision(REACTOR, "needs_reactor", reason),
             partial(self._offloader.workers.outdate, callback.key),
         )
+
+    def _note_second_run(self, callback: Callback, reason: str) -> None:
+        self._ledger.count("state/second_runs")
+        message = "%s %s, so one page runs again on the reactor."
+        self._ledger.say_once(
+            (callback.key, reason), logging.DEBUG, message, callback.name, printable(reason)
+        )
+
+    def _pauses(self, callback: Callback, ticket: int, reason: str, *, is_conflict: bool) -> bool:
+        """Note a setback. If it is one too many, keep the callback at home and say so."""
+        setbacks = self._placement.histories[callback.key].setbacks
+        if callback.is_vouched or not setbacks.note_failure(
+            ticket, reason, is_conflict=is_conflict
+        ):
+            return False
+        self._offloader.workers.withdraw(callback.key)
+        self._placement.explain(callback, reason)
+        return True
 
 
 async def call_in_process(

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from scrapy_offparse import _machine
-from scrapy_offparse._compat import parts, runtime
 from scrapy_offparse._config import AUTO, Config
 from scrapy_offparse._stats import Ledger, logger
 
@@ -52,7 +51,6 @@ class Workers:
         if not self._most:
             message = "There is too little free memory for a worker process, so none is started."
             self._ledger.say(logging.INFO, message)
-        if not self._most or not parts.passes("The process pool", runtime.self_test):
             self._make_client = None
             return None
         try:

@@ -12,10 +12,10 @@ from types import FunctionType, ModuleType
 
 from scrapy_offparse._marks import ON_REACTOR, mark_of
 from scrapy_offparse._state import libraries
-from scrapy_offparse._state.refusal import site
+from scrapy_offparse._state.refusal import OUTSIDE, site
 from scrapy_offparse._state.sites import Facts, Mention, read
 
-_LXML_WRITES = "writes a file through lxml, an effect outside the process"
+_LXML_WRITES = f"writes a file through lxml, an effect {OUTSIDE}"
 _BY_NAME = {
     "inspect_response": "opens a shell",
     "set_trace": "opens a debugger",
@@ -35,7 +35,7 @@ _BY_BUILTIN = {
 _BY_MODULE: dict[ModuleType, dict[str, str]] = {
     os: dict.fromkeys(
         ("write", "writev", "pwrite", "read", "close", "dup2", "umask", "mkfifo", "nice", "_exit"),
-        "works on file descriptors or the like, an effect outside the process",
+        f"works on file descriptors or the like, an effect {OUTSIDE}",
     ),
     signal: dict.fromkeys(("signal", "alarm", "setitimer", "raise_signal"), "handles signals"),
     sys: {

@@ -12,6 +12,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 
 from scrapy_offparse._state import origins
+from scrapy_offparse._state.refusal import OUTSIDE
 
 # Whatever these do outside the process goes through Python's own files and sockets.
 _HARMLESS = frozenset(
@@ -39,7 +40,7 @@ def objection_to(module: str) -> str | None:
     if is_harmless(package) or (is_users and not _is_compiled(sys.modules.get(module))):
         return None
     found = _unknown_behind(package, len(sys.modules))
-    return found and f"uses {found}, whose compiled code may act outside the process"
+    return found and f"uses {found}, whose compiled code may act {OUTSIDE}"
 
 
 def is_harmless(module: str) -> bool:

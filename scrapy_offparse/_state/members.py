@@ -116,5 +116,10 @@ def _is_sunder(name: str) -> bool:
     return name.startswith("_") and name.endswith("_")
 
 
+def member_of(cls: type, name: str) -> Any:
+    """What the class or a base has under the name, with no descriptor called. Or None."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
 def lent_members(cls: type) -> list[str]:
     return [name for name in vars(cls) if _is_lent_member(cls, name)]

@@ -11,6 +11,9 @@ from typing import NoReturn
 
 from scrapy_offparse._state import origins
 
+OUTSIDE = "outside the process"
+"""Is in every reason that ``@in_worker`` would waive."""
+
 
 class NeedsReactor(BaseException):
     """Its text completes a sentence that starts with the callback's name.
@@ -18,11 +21,13 @@ class NeedsReactor(BaseException):
     Not an Exception, so that it passes through the callback's own handlers.
     """
 
-    def __init__(self, reason: str, *, excusable: bool = False) -> None:
+    def __init__(self, reason: str, *, excusable: bool = False, passing: bool = False) -> None:
         super().__init__(reason)
         self.time = time.monotonic()
         self.excusable = excusable
         """Whether even work that is marked for the pool may run elsewhere, without an error."""
+        self.passing = passing
+        """Whether the second run itself removes the cause, so that nobody need be told."""
 
 
 refusals: list[NeedsReactor] = []
@@ -32,7 +37,7 @@ on_ignored: list[Callable[[NeedsReactor], object]] = []
 _MOST_IGNORED, _LONGEST_IGNORED = 1000, 0.5
 
 
-def refuse(reason: str, *, excusable: bool = False) -> NoReturn:
+def refuse(reason: str, *, excusable: bool = False, passing: bool = False) -> NoReturn:
     """Stop the running job, naming the line of the user's code that it has reached."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not origins.is_user_module(frame.f_globals.get("__name__") or "builtins"):
@@ -40,7 +45,7 @@ def refuse(reason: str, *, excusable: bool = False) -> NoReturn:
     # A worker's own __main__ is its start-up script.
     if frame and frame.f_back and not reason.endswith(")"):
         reason += f" {site(frame.f_code, frame.f_lineno)}"
-    refusals.append(NeedsReactor(reason, excusable=excusable))
+    refusals.append(NeedsReactor(reason, excusable=excusable, passing=passing))
     # A retry loop with a bare "except:" would go on for ever.
     ignored_for = refusals[-1].time - refusals[0].time
     if on_ignored and (len(refusals) > _MOST_IGNORED or ignored_for > _LONGEST_IGNORED):

@@ -99,7 +99,7 @@ class Client:
         try:
             lent, job = self._pack(work)
         except NeedsReactor as refusal:
-            return Refused(str(refusal), refusal.excusable)
+            return Refused.of(refusal)
         except Exception:
             return _fault(work.name, "packing")
         packing = time.thread_time() - start
@@ -230,7 +230,7 @@ class Client:
         try:
             answer = self._look_up(lent, shared, *plain.loads(question))
         except NeedsReactor as refusal:
-            answer = Refused(str(refusal), refusal.excusable)
+            answer = Refused.of(refusal)
         except Exception:  # the worker waits for an answer, whatever happens
             answer = _fault(work.name, "lending")
         return plain.dumps(answer), shared
@@ -255,7 +255,9 @@ class Client:
         for held in (held for each in lent.lots for held in each.held):
             shares = held.watch and not referred.isdisjoint(held.watch.ids)
             if shares and held.watch and held.watch.changed() and not lent.loan.terms.vouched:
-                raise NeedsReactor(f"reaches {describe((owner, name))} for the first time")
+                raise NeedsReactor(
+                    f"reaches {describe((owner, name))} for the first time", passing=True
+                )
         mirrors = lent.loan.mirrors_of([lot])
         shared += filter(None, mirrors)
         lent.known.add(len(lent.lots), lot.parcel.objects)

@@ -14,6 +14,7 @@ from scrapy_offparse._process.parent.mirrors import Mirror
 from scrapy_offparse._process.wire import pickling, rebuild
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.ambient import Ambient
+from scrapy_offparse._state.members import member_of
 from scrapy_offparse._state.places import AMBIENT, SETTINGS, SPIDER, Place, key_of, namespace_of
 from scrapy_offparse._state.watch import Watch
 
@@ -52,7 +53,7 @@ class Lender(rebuild.Side):
         cls, name = type(self.spider), getattr(method, "__name__", "")
         names = itertools.chain([name], _lazily(dir, cls))
         found = (
-            n for n in names if n not in vars(self.spider) and _member(cls, n) is method.__func__
+            n for n in names if n not in vars(self.spider) and member_of(cls, n) is method.__func__
         )
         return next(found, None)
 
@@ -107,7 +108,3 @@ class Lender(rebuild.Side):
 
 def _lazily(function: Callable[[Any], Any], argument: Any) -> Any:
     yield from function(argument)
-
-
-def _member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)

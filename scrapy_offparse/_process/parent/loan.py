@@ -125,7 +125,9 @@ class Loan:
             if (form := sent.get(key)) and isinstance(each[0], ModuleType)
         )
         if outdated:
-            raise NeedsReactor(f"reaches {describe(place)} for the first time", excusable=True)
+            raise NeedsReactor(
+                f"reaches {describe(place)} for the first time", excusable=True, passing=True
+            )
         return lot
 
     def pack_call(self, call: object, known: Known) -> Parcel | None:

@@ -11,13 +11,12 @@ from scrapy_offparse._process.wire.rows import Rows
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.files import Signature
 from scrapy_offparse._state.places import Place
+from scrapy_offparse._state.refusal import NeedsReactor
 from scrapy_offparse._state.tables import Entry, TableReads
 
 # Names for the objects that both sides know during a job. Lots are numbered from 0.
 CALL, ENTRIES, PAGE = "call", "entries", "page"
 WAITS = "waits for the event loop"
-OUTSIDE = "outside the process"
-"""Is in every reason that ``@in_worker`` would waive."""
 
 
 @dataclass
@@ -154,16 +153,15 @@ class Done(NamedTuple):
 
 
 class Refused(NamedTuple):
+    """A `NeedsReactor` as it travels."""
+
     reason: str
     excusable: bool = False
-    """Whether even work that is marked for the pool may run elsewhere, without an error."""
+    passing: bool = False
     whole: int | None = None
     """The token of a table or counter that should have been lent as it is."""
     traceback: str | None = None
 
-    @property
-    def passing(self) -> bool:
-        """Whether the second run itself removes the cause, so that nobody need be told."""
-        return any(
-            words in self.reason for words in ("for the first time", "the first to", "cache of")
-        )
+    @classmethod
+    def of(cls, refusal: NeedsReactor) -> Refused:
+        return cls(str(refusal), refusal.excusable, refusal.passing)

@@ -160,7 +160,7 @@ class Borrower(rebuild.Side):
         self._store.add(updates)
         answer = plain.loads(data)
         if isinstance(answer, Refused):
-            refuse(answer.reason, excusable=answer.excusable)
+            refuse(answer.reason, excusable=answer.excusable, passing=answer.passing)
         return answer
 
     # What the stand-ins and guards call
@@ -204,7 +204,7 @@ class Borrower(rebuild.Side):
                 if data := self.request(topic, owner, place[1]):
                     self.install(self.open(data))
                 elif not self.vouched:
-                    refuse(f"is the first to import {owner}")
+                    refuse(f"is the first to import {owner}", passing=True)
             except Exception as error:  # the callback's own handlers must not see this
                 refuse(f"needs {describe(place)}, which a worker can't load ({error!r})")
             finally:

@@ -67,7 +67,7 @@ class CachedCopy(Wrapper):
         return sum(map(len, self._job.recording.effects.values()))
 
     def _stop(self) -> NoReturn:
-        refuse(f"adds to the cache of {self.__wrapped__.__name__}")
+        refuse(f"adds to the cache of {self.__wrapped__.__name__}", passing=True)
 
     def cache_parameters(self) -> dict[str, Any]:
         return dict(self._parameters)

@@ -11,13 +11,13 @@ from typing import Any, TextIO
 from scrapy_offparse._output import effects
 from scrapy_offparse._process.wire import pickling, rebuild
 from scrapy_offparse._process.wire.failures import Shown, portable
-from scrapy_offparse._process.wire.messages import OUTSIDE, PAGE
+from scrapy_offparse._process.wire.messages import PAGE
 from scrapy_offparse._process.worker import imports
 from scrapy_offparse._process.worker.borrower import Borrower
 from scrapy_offparse._state import ambient
 from scrapy_offparse._state.ambient import NO_HANDLER, UNTOUCHED, LoggerState
 from scrapy_offparse._state.kinds import ATOMS
-from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._state.refusal import OUTSIDE, refuse
 
 
 class Capture(logging.Handler):

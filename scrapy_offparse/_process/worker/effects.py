@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from scrapy_offparse._process.wire.messages import OUTSIDE
 from scrapy_offparse._process.worker import imports
 from scrapy_offparse._state import files, origins
-from scrapy_offparse._state.refusal import NeedsReactor, refusals, refuse
+from scrapy_offparse._state.refusal import OUTSIDE, NeedsReactor, refusals, refuse
 
 _HARMLESS = (
     *("import", "exec", "compile", "marshal.", "object.", "builtins.id", "sys.", "cpython."),

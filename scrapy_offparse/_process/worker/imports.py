@@ -13,10 +13,10 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from zipimport import zipimporter
 
-from scrapy_offparse._process.wire.messages import OUTSIDE, Setup
+from scrapy_offparse._process.wire.messages import Setup
 from scrapy_offparse._process.worker.guards import GuardedModule
 from scrapy_offparse._state import libraries, origins
-from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._state.refusal import OUTSIDE, refuse
 
 
 class _Current(threading.local):
@@ -73,7 +73,7 @@ class Finder:
             return ""
         assert self.is_loaded_at_home
         if not self.is_vouched and not self.is_loaded_at_home(name):
-            refuse(f"is the first to import {name}")
+            refuse(f"is the first to import {name}", passing=True)
         return file
 
 

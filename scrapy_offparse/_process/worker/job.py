@@ -24,7 +24,6 @@ from scrapy_offparse._output.recording import Recording, without_loop
 from scrapy_offparse._process.wire import failures, pickling, plain
 from scrapy_offparse._process.wire.messages import (
     CALL,
-    OUTSIDE,
     PAGE,
     WAITS,
     Call,
@@ -43,7 +42,7 @@ from scrapy_offparse._process.worker.store import Store
 from scrapy_offparse._process.worker.surroundings import Surroundings
 from scrapy_offparse._process.worker.transaction import CARRIED
 from scrapy_offparse._state.changes import Writes
-from scrapy_offparse._state.refusal import NeedsReactor, refusals, refuse
+from scrapy_offparse._state.refusal import OUTSIDE, NeedsReactor, refusals, refuse
 from scrapy_offparse._state.watch import Watch
 from scrapy_offparse._threads import trees
 from scrapy_offparse.errors import OffparseError
@@ -91,7 +90,7 @@ class Runner:
         try:
             return self._run(key, restless, call, body)
         except NeedsReactor:
-            refusal = Refused(str(refusals[0]), refusals[0].excusable)
+            refusal = Refused.of(refusals[0])
         except BaseException as error:  # the user's own unpickling hooks and imports run here
             reason = f"needs something that a worker can't load ({type(error).__name__}: {error})"
             refusal = Refused(

@@ -85,7 +85,7 @@ class _Server:
         if runner.is_in_job:
             runner.effects.clear_up()
             runner.effects.thread.runs_jobs = False
-            result = plain.dumps(Refused(str(refusal), refusal.excusable))
+            result = plain.dumps(Refused.of(refusal))
             usage = channel.USAGE.pack(self._memory, 0.0, channel.SPOILT, False)
             with self._asking:
                 channel.send(self._writer, [channel.RESULT, result, b"", usage])

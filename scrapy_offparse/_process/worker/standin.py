@@ -20,6 +20,7 @@ from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.worker.guards import Guard, caller
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.kinds import Fixture
+from scrapy_offparse._state.members import member_of
 from scrapy_offparse._state.places import ABSENT, bind, namespace_of
 from scrapy_offparse._state.refusal import refuse
 from scrapy_offparse._state.sites import Use, use_of_attribute
@@ -77,7 +78,7 @@ def make_spider(cls: Any, source: Source) -> Any:
             if name in slots or name in ("__class__", "__dict__"):
                 refuse(f"changes self.{name}")
             is_plain = store is object.__setattr__ and not hasattr(
-                type(_member(cls, name)), "__set__"
+                type(member_of(cls, name)), "__set__"
             )
             source.need_attribute(name, reads=not is_plain)
         store(self, name, value)
@@ -97,10 +98,6 @@ def make_spider(cls: Any, source: Source) -> Any:
     return spider
 
 
-def _member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
 def _library_methods(cls: type) -> Callable[[str], bool]:
     members = (
         item for base in cls.__mro__ if origins.is_library_code(base) for item in vars(base).items()
@@ -108,18 +105,18 @@ def _library_methods(cls: type) -> Callable[[str], bool]:
     found = {(name, member) for name, member in members if isinstance(member, FunctionType)}
     names = {name for name, _ in found}
     return lambda name: (
-        name in names and type(m := _member(cls, name)) is FunctionType and (name, m) in found
+        name in names and type(m := member_of(cls, name)) is FunctionType and (name, m) in found
     )
 
 
 def _builds_as_stock(cls: type) -> bool:
-    return _member(cls, spiders.BUILD_REQUEST) is getattr(CrawlSpider, spiders.BUILD_REQUEST)
+    return member_of(cls, spiders.BUILD_REQUEST) is getattr(CrawlSpider, spiders.BUILD_REQUEST)
 
 
 def method_of(spider: Any, name: str) -> MethodType:
     if name not in _methods:
         cls = type(spider)
-        member = _member(cls, name)
+        member = member_of(cls, name)
         is_library = isinstance(member, FunctionType) and origins.is_library_code(member)
         # A gate would add a frame, which shifts the place that log() reports its warning at.
         _methods[name] = MethodType(member if is_library else Gate(name, cls), spider)

@@ -70,7 +70,8 @@ class Surroundings:
     def drew(self) -> bool:
         """Whether the job drew from the ``random`` module. Refuses if that can't be right."""
         if randomness.numpy_state() != self._numpy:
-            refuse("draws from numpy's shared generator, or is the first to load it")
+            reason = "draws from numpy's shared generator, or is the first to load it"
+            refuse(reason, passing=self._numpy is None)
         if random.getstate() == self._random:
             return False
         if not self._unseeded.still_holds():
