@@ -10,7 +10,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from scrapy_offparse._compat import engine, http, parts, spiders
+from scrapy_offparse._compat import decompression, engine, http, parts, spiders
 from scrapy_offparse._config import Config, is_enabled
 from scrapy_offparse._dispatch import setup
 from scrapy_offparse._dispatch.budget import HostQueues
@@ -40,6 +40,8 @@ class Gateway:
     def _open(self, spider: Spider) -> None:
         can_hook = partial(engine.hooks_self_test, self._crawler)
         takes_callbacks = self._wants_callbacks and parts.passes("Moving callbacks", can_hook)
+        if parts.passes("Quick decompression", partial(decompression.self_test, self._crawler)):
+            decompression.speed_up(self._crawler)
         self.offloader.open(spider, takes_callbacks=takes_callbacks)
         if takes_callbacks:
             HandOff(self.offloader, spider)

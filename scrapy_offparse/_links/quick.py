@@ -8,16 +8,17 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.response import get_base_url
 
-from scrapy_offparse._compat import requests, spiders
+from scrapy_offparse._compat import http, requests, spiders
 from scrapy_offparse._links.extraction import extract_links
 from scrapy_offparse._links.urls import PageUrls, is_plain
+from scrapy_offparse._threads import trees
 
 _PLAIN_ARGUMENTS = frozenset({"callback", "errback", "meta", "encoding", "priority", "dont_filter"})
 _is_plain = lru_cache(maxsize=1 << 15)(is_plain)
@@ -48,6 +49,15 @@ class QuickResponse(HtmlResponse):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return HtmlResponse
+
+    @property
+    def selector(self) -> Selector:
+        # From the bytes, where that gives the same tree: encoding the text again takes a while.
+        if http.cached_selector(self) is None and (root := trees.parse(self)) is not None:
+            selector = Selector(root=root, type="html")
+            selector.response = self
+            http.cache_selector(self, selector)
+        return super().selector
 
     def urljoin(self, url: str) -> str:
         urls = _urls_of(self) if type(url) is str else None

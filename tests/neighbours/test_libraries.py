@@ -73,4 +73,7 @@ def test_scrapy_playwright(site, pool):
     assert ours.places(rendered) == {pool}
     with_page = [item["at"] for item in ours.items if item["case"] != "rendered"]
     assert with_page == [[ours.pid, "MainThread", True]] * 4
-    assert len(ours.said("meta['playwright_page']")) == (pool == "process")
+    lines = ours.said("uses meta['playwright_page'], a Page that can't be pickled")
+    names = ["Browser.awaits_page", "Browser.holds_page"] if pool == "process" else []
+    assert sorted(line.split()[0] for line in lines) == names
+    assert not ours.said("Mark it @in_worker")

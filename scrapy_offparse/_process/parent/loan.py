@@ -20,7 +20,7 @@ from scrapy_offparse._process.wire.pickling import CannotTravel, Known, Parcel
 from scrapy_offparse._state import members, origins
 from scrapy_offparse._state.places import ABSENT, AMBIENT, SPIDER, Place, describe, key_of
 from scrapy_offparse._state.reach import Reach
-from scrapy_offparse._state.refusal import NeedsReactor
+from scrapy_offparse._state.refusal import OUTSIDE, NeedsReactor
 from scrapy_offparse._stats import logger
 
 _LARGEST = 32 << 20
@@ -208,12 +208,15 @@ class Loan:
 
     def flaw_of(self, label: str, value: Any, size: list[int] | None = None) -> str | None:
         """Why a value can't travel, if so."""
+        unpicklable = f"uses {label}, a {type(value).__name__} that can't be pickled"
         try:
             data = self._pickle(value, None).data
         except CannotTravel as error:
+            if OUTSIDE in str(error) and pickling.dump(self._lender, value) is None:
+                return unpicklable  # and so @in_worker would be bad advice
             return f"uses {label}, which holds {error}" if str(error)[:2] == "a " else str(error)
         except Exception:  # any object's own hooks may run here
-            return f"uses {label}, a {type(value).__name__} that can't be pickled"
+            return unpicklable
         if size:
             size[0] = len(data)
         return None
