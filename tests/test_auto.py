@@ -22,6 +22,13 @@ def test_a_small_page_with_a_costly_callback_goes_to_a_worker(site):
     assert not ours.stats["offparse/callbacks/reactor/cheap"]
 
 
+def test_a_heavy_page_waits_for_the_worker_that_is_starting(site):
+    options = {"pause": 0.15, "OFFPARSE_WORKERS": 1, **DEFAULTS}
+    ours = like_stock(Paced, "auto", start_urls=site.pages(12), **options)
+    assert ours.stats["offparse/callbacks/reactor"] == 1
+    assert ours.stats["offparse/callbacks/process"] == 11
+
+
 def test_a_large_page_that_costs_nothing_starts_no_worker(site):
     ours = like_stock(Idle, "auto", start_urls=site.pages(40, kb=300), **DEFAULTS)
     assert ours.places() == {"reactor"}

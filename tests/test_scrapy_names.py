@@ -17,14 +17,18 @@ from tests.spiders.common import item
 INSTALLED = Path(scrapy.__file__).parent
 EVERYTHING, CALLBACKS = "scrapy-offparse", "Moving callbacks"
 BULK, SIFTING, PACING, LINKS = "Making requests in bulk", "Sifting", "Pacing", "Links"
+UNZIPPING = "Quick decompression"
 NAMES = {
     (EVERYTHING,): """
         _body _cached_benc _cached_decoded_json _cached_selector _cached_ubody
         _build_request _callback _follow_links _parse _parse_sitemap _requests_to_follow _rules
         link_extractor parse_with_rules
     """,
-    (CALLBACKS,): "itemproc methods middlewares scraper spidermw",
-    (PACING,): "active concurrent_items downloader max_active_size slot",
+    (CALLBACKS,): "itemproc middlewares scraper spidermw",
+    (CALLBACKS, UNZIPPING): "methods",
+    (UNZIPPING,): "_decode middleware",
+    (PACING, UNZIPPING): "downloader",
+    (PACING,): "active concurrent_items max_active_size slot",
     (BULK,): "_cb_kwargs _cookies _fingerprint_cache _flags _headers _meta _url",
     (SIFTING,): """
         _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth
@@ -42,6 +46,7 @@ ONLY_IN = {
     "_cookies": ("request/__init__.py", "_cookies"),
     "active": ("*.py", r"active(?!\()"),
     "debug": ("dupefilters.py", r"(?<=self\.)debug"),
+    "middleware": ("downloader/__init__.py", r"(?<=self\.)middleware"),
     "sender": ("signalmanager.py", r"(?<=self\.)sender"),
 }
 SETTINGS = {
@@ -148,7 +153,7 @@ def test_every_part_is_on_with_the_installed_scrapy(options, stock):
 
 
 def test_every_private_name_in_compat_is_on_the_list():
-    modules = ("engine", "http", "links", "requests", "scheduling", "spiders")
+    modules = ("decompression", "engine", "http", "links", "requests", "scheduling", "spiders")
     source = "".join((ROOT / f"scrapy_offparse/_compat/{m}.py").read_text() for m in modules)
     used = set(re.findall(r'(?<!scrapy_offparse)[."](_[a-z]\w+)', source))
     assert used and used <= LOST.keys()

@@ -3,7 +3,16 @@
 import pytest
 
 from tests.crawling import beside_stock
-from tests.spiders.links import Following, Listening, Ruled, Unfiltered
+from tests.spiders.links import (
+    Following,
+    Hooked,
+    Listening,
+    Mapped,
+    Ruled,
+    RuledAtHome,
+    Unfiltered,
+    Wrapping,
+)
 
 PAGES = 12
 # Which page is the first to find a link decides its depth, so the order has to be the same.
@@ -24,12 +33,12 @@ def start(site):
     return [f"{site.url}/raw/{first}"]
 
 
-def compared(spider, pool="auto", **options):
+def compared(spider, pool="auto", place="process", **options):
     stock, ours = beside_stock(spider, pool, **IN_TURN, **options)
     assert ours.output() == stock.output()
     lines = [sorted(log for log in r.logs if log[0].endswith(OF_DROPS)) for r in (stock, ours)]
     assert lines[1] == lines[0] != []
-    assert ours.places() == {"process"}
+    assert ours.places() == {place}
     return ours
 
 
@@ -40,6 +49,32 @@ def test_duplicate_offsite_and_long_links_are_counted_as_under_stock(start, spid
     assert ours.stats["offsite/domains"] == 2 and ours.stats["urllength/request_ignored_count"]
     assert dropped > ours.stats["offparse/requests/sifted"] > 0.8 * dropped
     assert "Sifting out" in ours.said("Moved")[0]
+
+
+def test_a_crawl_spiders_links_are_sifted_when_its_callback_stays_on_the_reactor(start):
+    ours = compared(RuledAtHome, place="reactor", start_urls=start, DEPTH_STATS_VERBOSE=True)
+    dropped = ours.stats["dupefilter/filtered"] + ours.stats["offsite/filtered"]
+    assert dropped > ours.stats["offparse/requests/sifted"] > 0.8 * dropped
+
+
+def test_a_rules_hook_on_the_reactor_gets_every_request(start):
+    ours = compared(Hooked, place="reactor", start_urls=start)
+    assert ours.stats["user/Request"] > ours.stats["dupefilter/filtered"]
+    assert not ours.stats["offparse/requests/sifted"]
+
+
+def test_code_that_reads_a_rules_requests_in_a_worker_gets_real_ones(start):
+    ours = compared(Wrapping, start_urls=start)
+    assert ours.stats["user/Request"] > ours.stats["offparse/requests/sifted"] > 0
+
+
+def test_a_sitemap_on_the_reactor_is_sifted_up_to_an_address_that_raises(site):
+    addresses = [*site.pages(5) * 150, "no scheme", *site.pages(6)]
+    entries = "".join(f"<url><loc>{address}</loc></url>" for address in addresses)
+    start = [site.serve(f"<urlset>{entries}</urlset>".encode(), "application/xml")]
+    ours = compared(Mapped, place="reactor", start_urls=start, OFFPARSE_MIN_SIZE=1 << 20)
+    assert len(ours.items) == 5 and len(ours.errors) == 1
+    assert ours.stats["offparse/requests/sifted"] == ours.stats["dupefilter/filtered"] - 1 == 744
 
 
 def test_a_depth_limit_holds(start):

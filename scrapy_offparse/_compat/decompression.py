@@ -11,6 +11,7 @@ from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddlewa
 from zlib_ng import zlib_ng
 
 _GZIP = 16 + zlib_ng.MAX_WBITS
+_UNSOUND: Any = zlib_ng.error
 
 
 class QuickDecompression(HttpCompressionMiddleware):
@@ -19,7 +20,7 @@ class QuickDecompression(HttpCompressionMiddleware):
         """Anything but one whole, sound gzip stream within the limit is left to Scrapy."""
         if encoding == b"gzip" and type(max_size) is int and max_size >= 0:
             stream = zlib_ng.decompressobj(_GZIP)
-            with suppress(zlib_ng.error, OverflowError):
+            with suppress(_UNSOUND, OverflowError):
                 whole: bytes = stream.decompress(body, max_size)
                 if stream.eof and not stream.unused_data:
                     return whole

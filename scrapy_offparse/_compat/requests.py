@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
@@ -66,6 +67,12 @@ def maker(model: Request) -> Maker:
     return make
 
 
+def fingerprint_of_get(canonical_url: str) -> bytes:
+    """The default fingerprint of a GET without a body, for a URL that JSON needn't escape."""
+    text = f'{{"body": "", "headers": {{}}, "method": "GET", "url": "{canonical_url}"}}'
+    return hashlib.sha1(text.encode()).digest()
+
+
 def cache_fingerprint(request: Request, fingerprint: bytes) -> None:
     """Tell the default fingerprinter its answer for a request."""
     request_utils._fingerprint_cache[request] = {_fingerprint_key(): fingerprint}
@@ -91,6 +98,6 @@ def self_test() -> bool:
     cache_fingerprint(made, b"ours")
     return (
         fingerprint(made) == b"ours"
-        and fingerprint(dressed) == fingerprint(built)
+        and fingerprint(dressed) == fingerprint(built) == fingerprint_of_get(url)
         and not shape(dressed)
     )

@@ -14,7 +14,7 @@ from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 _CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
-BUILD_REQUEST = "_build_request"
+FOLLOW_STEP = "_requests_to_follow"
 
 
 def default_callback(spider: Spider) -> Callable[..., Any]:
@@ -50,17 +50,32 @@ def crawls_as_stock(spider: CrawlSpider) -> bool:
     )
 
 
+def builds_as_stock(spider: CrawlSpider) -> bool:
+    return getattr(spider._build_request, "__func__", None) is CrawlSpider._build_request
+
+
+def build_request(spider: CrawlSpider, rule_index: int, link: Link) -> Request:
+    return CrawlSpider._build_request(spider, rule_index, link)
+
+
+def processes_requests(spider: CrawlSpider) -> bool:
+    """Whether a rule has a ``process_request``."""
+    none = Rule().process_request
+    return any(rule.process_request is not none for rule in spider._rules)
+
+
 def requests_to_follow(
-    spider: CrawlSpider, response: Response, links: Sequence[list[Link]] | None = None
-) -> Iterable[Request | None]:
+    spider: CrawlSpider,
+    response: Response,
+    links: Sequence[list[Link]] | None = None,
+    build: Callable[[int, Link], Any] | None = None,
+) -> Iterable[Any]:
     """CrawlSpider's requests for a page, from each rule's links if they are extracted already."""
-    if links is None:
-        return spider._requests_to_follow(response)
-    ready = [copy.copy(rule) for rule in spider._rules]
-    for rule, found in zip(ready, links, strict=True):
+    ready = spider._rules if links is None else list(map(copy.copy, spider._rules))
+    for rule, found in zip(ready, links or (), strict=False):
         extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
         rule.link_extractor = extractor
-    view: Any = SimpleNamespace(_rules=ready, _build_request=spider._build_request)
+    view: Any = SimpleNamespace(_rules=ready, _build_request=build or spider._build_request)
     return CrawlSpider._requests_to_follow(view, response)
 
 
@@ -76,6 +91,8 @@ def self_test() -> bool:
         and default_callback(plain)(page) is page
         and owner_of_default_callback(ruled) is CrawlSpider
         and crawls_as_stock(ruled)
+        and builds_as_stock(ruled)
+        and not processes_requests(ruled)
         and len(rules(ruled)) == 1
         and given.url.endswith("/given")
         and "_follow_links" in inspect.unwrap(CrawlSpider.from_crawler).__code__.co_names

@@ -14,6 +14,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import Deferred
 
 from scrapy_offparse._config import Config
+from scrapy_offparse._dispatch.turns import next_turn
 from scrapy_offparse._stats import Ledger
 
 # Enough to keep a worker fed through a long turn of the reactor. A longer queue would only add to
@@ -64,14 +65,13 @@ class Budget:
         """Wait until the pool is empty, and its last output has reached the scheduler."""
         turns = 0
         while turns < _TURNS_TO_SCHEDULER:
-            turn: Deferred[None] = Deferred()
             if self._jobs:
                 turns = 0
-                self._awaiting_idle.append(turn)
+                self._awaiting_idle.append(Deferred())
+                await maybe_deferred_to_future(self._awaiting_idle[-1])
             else:
                 turns += 1
-                call_later(0, turn.callback, None)
-            await maybe_deferred_to_future(turn)
+                await next_turn()
 
     def _admit(self) -> None:
         while self._waiting:

@@ -34,6 +34,10 @@ class Callback:
     """Whether a CrawlSpider's rules go on to extract links from the page."""
 
     @property
+    def lists_sitemap(self) -> bool:
+        return spiders.is_sitemap_callback(self.entry)
+
+    @property
     def is_vouched(self) -> bool:
         return mark_of(self.target) == IN_WORKER
 

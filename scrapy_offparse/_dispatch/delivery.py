@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -16,15 +16,22 @@ from scrapy.utils.asyncio import is_asyncio_available
 
 from scrapy_offparse._compat import engine, parts, scheduling
 from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
+from scrapy_offparse._dispatch.turns import next_turn
+from scrapy_offparse._dispatch.workers import Workers
 from scrapy_offparse._output.audience import Audience
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._output.sifting import Sifter
 from scrapy_offparse._process.wire.messages import Piece, Report
+from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._stats import Ledger
+
+_THINNED_IN_A_TURN = 500
 
 
 class Delivery:
-    def __init__(self, crawler: Crawler, ledger: Ledger, *, has_workers: bool) -> None:
+    def __init__(self, crawler: Crawler, ledger: Ledger, workers: Workers) -> None:
+        has_workers = workers.are_possible
+        self._tabulator = Tabulator() if workers.is_quick else None
         self._crawler = crawler
         self._ledger = ledger
         self.audience = Audience(crawler)
@@ -72,6 +79,27 @@ class Delivery:
             return first.play(), count
         rest = (self._prepare(piece, response).play() for piece in pieces)
         return chain(first.play(), chain.from_iterable(rest)), None
+
+    def can_thin(self) -> bool:
+        return bool(self._tabulator) and self.is_unseen()
+
+    async def thinned(self, requests: Iterable[Any], response: Response) -> AsyncIterator[Any]:
+        """Sift requests that Scrapy's own code makes on the reactor, and that nobody else holds."""
+        assert self._tabulator
+        rest = iter(requests)
+        while True:
+            recording = Recording()
+            try:
+                recording.outputs.extend(islice(rest, _THINNED_IN_A_TURN))
+            except Exception as error:  # raised again after the requests that came before it
+                recording.error = error
+            is_last = len(recording.outputs) < _THINNED_IN_A_TURN
+            recording.outputs, rows, _ = self._tabulator.tabulate(recording.outputs, (), True)
+            for request in self._prepare(Piece(recording, rows), response).play():
+                yield request
+            if is_last:
+                return
+            await next_turn()
 
     def _prepare(self, piece: Piece, response: Response) -> Recording:
         recording, rows = piece

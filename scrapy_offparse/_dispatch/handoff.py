@@ -21,20 +21,20 @@ from scrapy_offparse._dispatch.delivery import Delivery
 from scrapy_offparse._dispatch.offloader import Offloader
 from scrapy_offparse._dispatch.placement import REACTOR, Decision
 from scrapy_offparse._dispatch.runs import Runs
+from scrapy_offparse._dispatch.turns import Turns
 
 
 class HandOff:
     def __init__(self, offloader: Offloader, spider: Spider) -> None:
         self._placement = offloader.placement
         self._spider = spider
-        delivery = Delivery(
-            spider.crawler, offloader.ledger, has_workers=offloader.workers.are_possible
-        )
+        delivery = Delivery(spider.crawler, offloader.ledger, offloader.workers)
         self._runs = Runs(offloader, spider, delivery)
         others = engine.spider_middlewares(spider.crawler)
         self._sets_depth = any(isinstance(each, DepthMiddleware) for each in others)
         self._needs_sync_output = any(map(_is_sync_only, others))
         self._has_unknown_output_hook = bool(delivery.audience.hooks)
+        self._turns = Turns()
         self._checked: set[Hashable] = set()
         engine.add_last_input_hook(spider.crawler, self._take_over)
 
@@ -45,7 +45,7 @@ class HandOff:
         callback = find(self._spider, request)
         decision = self._placement.decide(callback, request, len(response.body))
         is_plain = decision.where == REACTOR and not decision.is_measured
-        if is_plain and not self._runs.extracts_links(callback, decision, response):
+        if is_plain and not self._runs.can_help(callback, decision, response):
             return self._placement.ran_on_reactor(callback, decision)
         if callback.key not in self._checked:
             self._checked.add(callback.key)
@@ -79,9 +79,9 @@ class HandOff:
 
     async def _run_as_due(self, callback: Callback, response: Response, late_depth: bool) -> Any:
         assert response.request
-        decision = self._placement.decide(callback, response.request, len(response.body))
-        if decision.where == REACTOR:
-            return self._runs.on_reactor(callback, decision, response)
+        # Back to back, they would add up to one long stall and all miss the worker.
+        async with self._turns.take():
+            decision = self._placement.decide(callback, response.request, len(response.body))
         return await self._runs.run(callback, decision, response, late_depth, is_task=False)
 
 

@@ -25,6 +25,7 @@ from scrapy_offparse._stats import Ledger, printable
 REACTOR = "reactor"
 # Starting a worker costs about five times this much CPU time, but mostly on another core.
 _CREDIT_TO_START = 0.08
+_HEAVY_BYTES, _HEAVY_SECONDS = 1 << 18, 0.1
 
 
 class Decision(NamedTuple):
@@ -36,6 +37,10 @@ class Decision(NamedTuple):
     @property
     def is_provisional(self) -> bool:
         return self.kind in ("first_run", "starting")
+
+    @property
+    def is_hands_off(self) -> bool:
+        return self.kind in ("opted_out", "debugging")
 
     @property
     def is_measured(self) -> bool:
@@ -110,6 +115,10 @@ class Placement:
             # An idle reactor loses nothing by a trip, and is then safe from the odd slow page.
             is_cheap = self._load.is_busy and gain is not None and gain < 0
             return Decision(REACTOR, "cheap", cheap) if is_cheap else Decision(PROCESS)
+        # On the reactor, such a page would hold downloads up. Waiting for the worker doesn't.
+        is_heavy = size >= _HEAVY_BYTES if gain is None else gain > _HEAVY_SECONDS
+        if is_heavy and self._workers.are_started:
+            return Decision(PROCESS)
         if gain is None and not self._workers.are_ready:
             return Decision(REACTOR, "first_run", "has not been measured on such a page yet")
         if gain is not None and gain < 0:

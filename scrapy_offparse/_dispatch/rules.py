@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from scrapy import Request
@@ -11,15 +11,18 @@ from scrapy.http import HtmlResponse, Response
 
 from scrapy_offparse._compat import spiders
 from scrapy_offparse._config import AUTO
+from scrapy_offparse._dispatch.delivery import Delivery
 from scrapy_offparse._dispatch.offloader import Offloader
 from scrapy_offparse._dispatch.prebuilding import STALLING_SIZE
 from scrapy_offparse._dispatch.trips import call_in_process
+from scrapy_offparse._links import following
 from scrapy_offparse._links.extraction import extract_all, is_known
 from scrapy_offparse._process.wire.messages import Refused
 
 
 class Rules:
-    def __init__(self, offloader: Offloader, spider: Any) -> None:
+    def __init__(self, offloader: Offloader, spider: Any, delivery: Delivery) -> None:
+        self._delivery = delivery
         self._offloader = offloader
         self._spider = spider
         self._can_travel = True
@@ -33,7 +36,7 @@ class Rules:
             return False
         return len(response.body) >= self._offloader.config.min_tree_size
 
-    async def follow(self, response: Any) -> Iterable[Request | None]:
+    async def follow(self, response: Any) -> Iterable[Request | None] | AsyncIterator[Request]:
         """``process_links`` and ``process_request`` run on the reactor, as these are read."""
         offloader, size = self._offloader, len(response.body)
         extractors = [rule.link_extractor for rule in spiders.rules(self._spider)]
@@ -54,7 +57,12 @@ class Rules:
             links = await offloader.in_thread(size, extract_all, response, extractors)
         elif links is None:
             links = extract_all(response, extractors)
-        return spiders.requests_to_follow(self._spider, response, links)
+        spider = self._spider
+        is_unseen = spiders.builds_as_stock(spider) and not spiders.processes_requests(spider)
+        if not is_unseen or not self._delivery.can_thin():
+            return spiders.requests_to_follow(spider, response, links)
+        requests = following.requests_to_follow(spider, response, links, drafts=True)
+        return self._delivery.thinned(requests, response)
 
     async def _in_process(self, response: Response, extractors: list[Any]) -> Any:
         name = f"{type(self._spider).__name__}.rules"

@@ -12,11 +12,9 @@ from typing import Any
 from scrapy import Spider
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.asyncio import call_later
-from scrapy.utils.defer import ensure_awaitable, maybe_deferred_to_future
+from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.spider import iterate_spider_output
-from twisted.internet.defer import DeferredLock
 
 from scrapy_offparse._config import PROCESS, THREAD
 from scrapy_offparse._dispatch.callbacks import Callback
@@ -27,6 +25,7 @@ from scrapy_offparse._dispatch.placement import REACTOR, Decision
 from scrapy_offparse._dispatch.rules import Rules
 from scrapy_offparse._dispatch.timing import Stopwatch
 from scrapy_offparse._dispatch.trips import Played, Trips
+from scrapy_offparse._dispatch.turns import Turns
 from scrapy_offparse._machine import usable_cpus
 from scrapy_offparse._marks import is_async
 from scrapy_offparse._output.journal import Journal, drain
@@ -46,15 +45,21 @@ class Runs:
         self._placement = offloader.placement
         self._spider: Any = spider
         self._delivery = delivery
-        self._rules = Rules(offloader, spider)
-        self._turn = DeferredLock()
+        self._rules = Rules(offloader, spider, delivery)
+        self._turns = Turns()
         self._has_one_cpu = usable_cpus() == 1
         self.trips = Trips(offloader, spider, delivery)
 
-    def extracts_links(self, callback: Callback, decision: Decision, response: Response) -> bool:
-        if not callback.crawls or decision.kind in ("opted_out", "debugging"):
-            return False
-        return self._rules.are_ours(response)
+    def can_help(self, callback: Callback, decision: Decision, response: Response) -> bool:
+        """Whether there is anything to gain for a callback that stays on the reactor."""
+        has_links = self._extracts_links(callback, decision, response)
+        return has_links or self._thins_sitemap(callback, decision)
+
+    def _thins_sitemap(self, callback: Callback, decision: Decision) -> bool:
+        return callback.lists_sitemap and not decision.is_hands_off and self._delivery.can_thin()
+
+    def _extracts_links(self, callback: Callback, decision: Decision, response: Response) -> bool:
+        return callback.crawls and not decision.is_hands_off and self._rules.are_ours(response)
 
     def on_reactor(
         self,
@@ -66,8 +71,10 @@ class Runs:
         """Makes the call at once, and returns what the callback does."""
         self._placement.ran_on_reactor(callback, decision)
         call = partial(self._whole, callback, response)
-        if self.extracts_links(callback, decision, response):
+        if self._extracts_links(callback, decision, response):
             call = partial(self._with_our_links, callback, response)
+        elif self._thins_sitemap(callback, decision):
+            call = partial(self._thinned, callback, response)
         if not decision.is_measured and not afterwards:
             return call()
         return Stopwatch(partial(self._measured, callback, decision, response, afterwards)).call(
@@ -87,11 +94,8 @@ class Runs:
         history = self._placement.histories[callback.key]
         history.waits |= watch.waited and not callback.crawls and is_async(callback.target)
         seconds = watch.seconds + trees.seconds_saved(response)
-        avoidable = (
-            watch.requests * REQUEST_SECONDS
-            if watch.requests > 8 and self._delivery.is_unseen()
-            else 0
-        )
+        is_siftable = watch.requests > 8 and not (callback.crawls or callback.lists_sitemap)
+        avoidable = watch.requests * REQUEST_SECONDS * (is_siftable and self._delivery.is_unseen())
         if decision.kind in ("needs_reactor", "conflict"):
             self._ledger.losses[f"{callback.name} {decision.reason}"] += watch.seconds + avoidable
         # On one CPU moving work gains nothing, and only work that is avoided counts.
@@ -112,11 +116,8 @@ class Runs:
         if not self._offloader.config.in_order:
             return await self._run(callback, decision, response, late_depth, is_task)
         # Older Scrapy waits 0.1 s before a callback, by when more responses may have passed.
-        await maybe_deferred_to_future(self._turn.acquire())
-        try:
+        async with self._turns.take():
             return await self._run(callback, decision, response, late_depth, False)
-        finally:
-            call_later(0, self._turn.release)
 
     async def _run(
         self,
@@ -140,7 +141,7 @@ class Runs:
             result = self.on_reactor(callback, decision, response, afterwards)
             output: Output = await ensure_awaitable(iterate_spider_output(result))
             return output
-        if not self.extracts_links(callback, decision, response):
+        if not self._extracts_links(callback, decision, response):
             return await self._in_thread(
                 callback, partial(self._whole, callback, response), response, late_depth
             )
@@ -153,6 +154,9 @@ class Runs:
     def _whole(callback: Callback, response: Response) -> Any:
         return callback.entry(response, **response.cb_kwargs)
 
+    def _thinned(self, callback: Callback, response: Response) -> AsyncIterator[Any]:
+        return self._delivery.thinned(arg_to_iter(self._whole(callback, response)), response)
+
     def _without_links(self, callback: Callback, response: Response) -> Any:
         kwargs = {**(callback.rule.cb_kwargs if callback.rule else {}), **response.cb_kwargs}
         return self._spider.parse_with_rules(response, callback.target, kwargs, follow=False)
@@ -163,7 +167,7 @@ class Runs:
     async def _then_links(self, output: Output, response: Response) -> AsyncIterator[Any]:
         async for result in as_async_generator(output):
             yield result
-        for request in await self._rules.follow(response):
+        async for request in as_async_generator(await self._rules.follow(response)):
             yield request
 
     async def _in_thread(

@@ -39,6 +39,10 @@ class Workers:
         return bool(self._make_client) and not (self._client and self._client.failed)
 
     @property
+    def are_started(self) -> bool:
+        return bool(self._client)
+
+    @property
     def are_ready(self) -> bool:
         return bool(self._client and self._client.pool.ready)
 

@@ -5,24 +5,20 @@ Only ``type()`` tells them apart, so they aren't used for code that looks at typ
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider
 from scrapy.utils.response import get_base_url
 
-from scrapy_offparse._compat import http, requests, spiders
+from scrapy_offparse._compat import http, requests
 from scrapy_offparse._links.extraction import extract_links
-from scrapy_offparse._links.urls import PageUrls, is_plain
+from scrapy_offparse._links.urls import PageUrls
 from scrapy_offparse._threads import trees
 
 _PLAIN_ARGUMENTS = frozenset({"callback", "errback", "meta", "encoding", "priority", "dont_filter"})
-_is_plain = lru_cache(maxsize=1 << 15)(is_plain)
-_LONGEST_KEPT = 300
 
 
 def _disguised(cls: Any) -> Any:
@@ -117,17 +113,6 @@ def _plain_request(url: str, arguments: dict[str, Any]) -> Request | None:
         # The arguments are kept, so that their ids stay theirs.
         _makers[key] = arguments, requests.maker(Request("data:,", **arguments))
     return _makers[key][1](url, dict(meta) if meta else None)
-
-
-def build_request(spider: CrawlSpider, rule_index: int, link: Link) -> Request:
-    """A rule's request for a link. All but the first of a page are copies of that one."""
-    stock = getattr(CrawlSpider, spiders.BUILD_REQUEST)
-    url = link.url
-    if type(url) is not str or len(url) > _LONGEST_KEPT or not _is_plain(url, "utf-8"):
-        return stock(spider, rule_index, link)  # type: ignore[no-any-return]
-    if () not in _makers:
-        _makers[()] = None, requests.maker(stock(spider, rule_index, link))
-    return _makers[()][1](url, {"rule": rule_index, "link_text": link.text})
 
 
 def self_test() -> bool:

@@ -12,9 +12,9 @@ import re
 import string
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlparse
 
-from w3lib.url import safe_url_string
+from w3lib.url import canonicalize_url, safe_url_string
 
 # No ";" in a path, because some versions of urljoin drop a trailing one.
 PATH_CHARACTERS = string.ascii_letters + string.digits + "-._~!$&()*+,=:@%"
@@ -31,6 +31,9 @@ _match_address = re.compile(rf"({_ORIGIN})((?:/{_SEGMENT})+/?|/)(?:\?{_QUERY})?"
 _match_fragment = re.compile(_QUERY).fullmatch
 # A colon in the first segment may end a scheme, and a bare query keeps the base's file name.
 _match_relative = re.compile(r"((?:\.\.?/)*)[^:/?]+(?![^/?])").match
+_match_canonical = re.compile(
+    rf"({_ORIGIN})(?:(?:/[\w-][\w.-]*)+/?|/)(?:\?[\w-]+=[\w.-]+)?", re.ASCII
+).fullmatch
 
 _MAX_ENCODING_LENGTH = 40
 
@@ -65,6 +68,22 @@ def is_plain(url: str, encoding: str) -> bool:
 def _is_plain_address(address: str) -> bool:
     match = _match_address(address)
     return match is not None and _is_normal_origin(match[1])
+
+
+def host_if_canonical(address: str) -> str | None:
+    """The host of an address so simple that ``canonicalize_url`` is sure to leave it as it is."""
+    match = _match_canonical(address)
+    return _host_if_canonical(match[1]) if match else None
+
+
+@lru_cache(maxsize=4096)
+def _host_if_canonical(origin: str) -> str | None:
+    url = origin + "/"
+    try:
+        parts = urlparse(url)
+        return parts.hostname if parts.port != 0 and canonicalize_url(url) == url else None
+    except ValueError:
+        return None
 
 
 class Unescapable(Exception):

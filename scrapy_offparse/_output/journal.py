@@ -6,12 +6,17 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import is_
+from sys import getsizeof
 from typing import Any
 
 from scrapy import Request
 
+from scrapy_offparse._compat.requests import LINK_TEXT
 from scrapy_offparse._items import fields_in, is_item_class
+from scrapy_offparse._links.following import Draft
 from scrapy_offparse._output.recording import Recording
+
+_LEAVES = frozenset({str, int, float, bool, type(None), LINK_TEXT})
 
 
 def drain(
@@ -53,6 +58,11 @@ class Journal:
         self.rewinds = False
 
     def note(self, output: Any, index: int) -> None:
+        if type(output) is Draft:  # nothing else refers to it
+            self.weight += len(output.url) + len(output.meta["link_text"])
+            return
+        if type(output) is Request and self._note_plain(output, index):
+            return
         pending, visited = [output], set()
         while pending:
             value = pending.pop()
@@ -64,6 +74,18 @@ class Journal:
                 children = self._note_one(value, index)
                 if not self._shared_memory:
                     pending += children
+
+    def _note_plain(self, request: Request, index: int) -> bool:
+        """The short way for a link's request, of which a page may have thousands."""
+        meta = request.meta
+        if request.cb_kwargs or type(meta) is not dict or id(meta) in self._histories:
+            return False
+        if not _LEAVES.issuperset(map(type, meta.values())) or id(meta) in self._skip:
+            return False
+        self.weight += len(request.url) + len(request.body) + sum(map(getsizeof, meta.values()))
+        if meta:
+            self._histories[id(meta)] = _States(meta, [(index, meta.copy())], [])
+        return True
 
     def _note_one(self, value: Any, index: int) -> list[Any]:
         contents = _contents(value)

@@ -1,13 +1,14 @@
-"""Plain spiders whose pages are full of links that Scrapy will drop."""
+"""Spiders whose pages are full of links that Scrapy will drop."""
 
 import scrapy
 from scrapy.core.scheduler import Scheduler
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.request import RequestFingerprinter
 
+from scrapy_offparse import on_reactor
 from tests.spiders.common import here, number
 
 
@@ -21,6 +22,44 @@ class Ruled(CrawlSpider):
     rules = [Rule(LinkExtractor(), "parse_page", follow=True)]
 
     def parse_page(self, response):
+        yield page(response)
+
+
+class RuledAtHome(Ruled):
+    @on_reactor
+    def parse_start_url(self, response):
+        return ()
+
+    @on_reactor
+    def parse_page(self, response):
+        yield page(response)
+
+
+class Hooked(RuledAtHome):
+    rules = [Rule(LinkExtractor(), "parse_page", follow=True, process_request="count")]
+
+    def count(self, request, response):
+        self.crawler.stats.inc_value(f"user/{type(request).__name__}")
+        return request
+
+
+class Wrapping(Ruled):
+    """Reads what CrawlSpider's own loop yields."""
+
+    async def parse_with_rules(self, *args, **kwargs):
+        async for output in super().parse_with_rules(*args, **kwargs):
+            self.crawler.stats.inc_value(f"user/{type(output).__name__}")
+            yield output
+
+
+class Mapped(SitemapSpider):
+    name = "mapped"
+    allowed_domains = ["127.0.0.1"]
+
+    def __init__(self, start_urls):
+        super().__init__(sitemap_urls=start_urls)
+
+    def parse(self, response):
         yield page(response)
 
 

@@ -15,6 +15,8 @@ from scrapy import Request
 from scrapy.utils.request import fingerprint
 
 from scrapy_offparse._compat import requests
+from scrapy_offparse._links.following import Draft
+from scrapy_offparse._links.urls import host_if_canonical
 from scrapy_offparse._output.recording import Recording, Row
 from scrapy_offparse._state.kinds import ATOMS
 
@@ -62,43 +64,61 @@ class Tabulator:
         moved: set[int] = set()
         rows: dict[int, Row] = {}
         models: list[Request] = []
-        shapes: dict[tuple[Any, ...], int] = {}
+        shapes: dict[object, int] = {}
+
+        def model_of(key: object, request: Request, meta: dict[str, Any]) -> int:
+            if key not in shapes:
+                shapes[key] = len(models)
+                models.append(requests.maker(request)("data:,", dict.fromkeys(meta)))
+            return shapes[key]
+
         for index, output in enumerate(outputs):
+            if type(output) is Draft and lent is not None and (meta := _plain(output.meta)):
+                url, request = output.url, output.model
+                identity = self._identify(request, url) if fingerprints else _UNKNOWN
+                model = model_of(id(request), request, meta[0])
+                rest[index], rows[index] = None, (model, url, *meta, *identity)
+                continue
+            if type(output) is Draft:
+                output = rest[index] = output.request()
             if not isinstance(output, Request):
                 continue
-            digest, host = self._identify(output) if fingerprints else _UNKNOWN
+            is_filtered = fingerprints and _is_filtered_plainly(output)
+            digest, host = self._identify(output, output.url) if is_filtered else _UNKNOWN
             is_own = lent is not None and id(output) not in lent and id(output) not in moved
             if is_own and (shape := requests.shape(output)) and (meta := _plain(output.meta)):
-                key = (shape, *meta[0])
-                if key not in shapes:
-                    shapes[key] = len(models)
-                    models.append(requests.maker(output)("data:,", dict.fromkeys(meta[0])))
-                rest[index], rows[index] = None, (shapes[key], output.url, *meta, digest, host)
+                model = model_of((shape, *meta[0]), output, meta[0])
+                rest[index], rows[index] = None, (model, output.url, *meta, digest, host)
                 moved.update((id(output), id(output.meta)))
             elif digest:
                 digests[index] = digest
         return rest, Rows(models, marshal.dumps(rows), digests), moved
 
-    def _identify(self, request: Request) -> tuple[bytes | None, str | None]:
-        """Its fingerprint and host, unless there is something odd about it."""
-        if request.dont_filter or type(request.method) is not str or "verbatim_url" in request.meta:
-            return _UNKNOWN
-        if request.body or len(request.url) > _LONGEST_URL_KEPT:
-            return _identify(request)
+    def _identify(self, request: Request, url: str) -> tuple[bytes | None, str | None]:
+        """The fingerprint and host of a request like this one, for that URL."""
+        if request.body or len(url) > _LONGEST_URL_KEPT:
+            return _identify(request, url)
         # Most links on a site were seen before, and a fingerprint ignores the fragment.
-        key = (request.method, request.url.partition("#")[0])
-        if key not in self._known:
+        key = method, address = request.method, url.partition("#")[0]
+        if not (identity := self._known.get(key)):
             if len(self._known) >= _FINGERPRINTS_KEPT:
                 self._known.clear()
-            self._known[key] = _identify(request)
-        return self._known[key]
+            if method == "GET" and (host := host_if_canonical(address)):
+                identity = requests.fingerprint_of_get(address), host
+            self._known[key] = identity = identity or _identify(request, url)
+        return identity
 
 
-def _identify(request: Request) -> tuple[bytes | None, str | None]:
+def _is_filtered_plainly(request: Request) -> bool:
+    is_odd = type(request.method) is not str or "verbatim_url" in request.meta
+    return not request.dont_filter and not is_odd
+
+
+def _identify(request: Request, url: str) -> tuple[bytes | None, str | None]:
     try:
-        parts = urlparse(request.url)
+        parts = urlparse(url)
         # A copy, since the callback may have fingerprinted the request and then changed it.
-        fresh = requests.maker(request)(request.url, None)
+        fresh = requests.maker(request)(url, None)
         return fingerprint(fresh), parts.hostname if parts.port != 0 else None
     except (AttributeError, TypeError, ValueError):  # Scrapy meets the same error
         return _UNKNOWN

@@ -19,6 +19,7 @@ from twisted.internet.defer import Deferred
 
 from scrapy_offparse._compat import http
 from scrapy_offparse._links import extraction, quick
+from scrapy_offparse._links.following import Draft
 from scrapy_offparse._output.journal import Journal, drain
 from scrapy_offparse._output.recording import Recording, without_loop
 from scrapy_offparse._process.wire import failures, pickling, plain
@@ -190,7 +191,7 @@ class Runner:
                 with _without_depth(meta, had_depth):
                     transaction.note_first_output()
             report.outputs += 1
-            report.requests += isinstance(output, Request)
+            report.requests += isinstance(output, (Request, Draft))
             yield output
 
     def _drain(

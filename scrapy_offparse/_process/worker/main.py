@@ -29,6 +29,8 @@ _JOBS_PER_THREAD = 100
 _BYTES_PER_THREAD = 16 << 20
 _STACK_BYTES = 16 << 20  # no less than a main thread has; macOS gives others 512 KB
 _JOBS_PER_SAMPLE = 20
+# Collecting is far cheaper between jobs, when little is left to visit.
+_ALLOCATIONS_IN_A_JOB = 100_000
 _NICENESS = 5  # with every core busy, the reactor must not be the one that waits
 _PR_SET_PDEATHSIG = 1
 
@@ -102,6 +104,7 @@ class _Server:
             sys.unraisablehook = _unraisable
             on_ignored.append(partial(self._abandon, runner))
             gc.freeze()
+            gc.set_threshold(_ALLOCATIONS_IN_A_JOB)
             gc.enable()
             threading.stack_size(_STACK_BYTES)
             channel.send(self._writer, [channel.READY])
@@ -143,6 +146,8 @@ class _Server:
                 if retiring:
                     runner.effects.thread.runs_jobs = False
                     os._exit(0)
+                gc.collect(1)
+            gc.collect()
         except BaseException:  # the pool sees the death, and tries the job again
             runner.effects.thread.runs_jobs = False
             _die()

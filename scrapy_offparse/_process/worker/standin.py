@@ -6,7 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any, NoReturn, Protocol
 
 from scrapy.settings import BaseSettings, Settings
@@ -14,9 +14,9 @@ from scrapy.spiders import CrawlSpider
 
 from scrapy_offparse._compat import spiders
 from scrapy_offparse._compat.http import slots_of
-from scrapy_offparse._links import quick
+from scrapy_offparse._links import following
 from scrapy_offparse._output import effects
-from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._output.recording import Recording, without_loop
 from scrapy_offparse._process.worker.guards import Guard, caller
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.kinds import Fixture
@@ -63,8 +63,9 @@ def make_spider(cls: Any, source: Source) -> Any:
             if type(value) is Guard:
                 return value.fetch()
             if value is ABSENT and (name in source.methods or libraries(name)):
-                if name == spiders.BUILD_REQUEST and source.is_quick and _builds_as_stock(cls):
-                    return functools.partial(quick.build_request, self)
+                if name == spiders.FOLLOW_STEP and source.is_quick and _follows_as_stock(self):
+                    drafts = _yields_to_us(caller())
+                    return functools.partial(following.requests_to_follow, self, drafts=drafts)
                 # A gate would stand between the two in a warning's or a log record's stack.
                 if use_of_attribute(caller(), name) is not Use.CALL or name not in source.methods:
                     return method_of(self, name)
@@ -109,8 +110,15 @@ def _library_methods(cls: type) -> Callable[[str], bool]:
     )
 
 
-def _builds_as_stock(cls: type) -> bool:
-    return member_of(cls, spiders.BUILD_REQUEST) is getattr(CrawlSpider, spiders.BUILD_REQUEST)
+def _follows_as_stock(spider: Any) -> bool:
+    step = member_of(type(spider), spiders.FOLLOW_STEP)
+    return step is getattr(CrawlSpider, spiders.FOLLOW_STEP) and spiders.builds_as_stock(spider)
+
+
+def _yields_to_us(frame: FrameType) -> bool:
+    """Whether it is CrawlSpider's own loop, with no code of the user's reading its output."""
+    is_stock = frame.f_code is CrawlSpider.parse_with_rules.__code__
+    return is_stock and frame.f_back is not None and frame.f_back.f_code is without_loop.__code__
 
 
 def method_of(spider: Any, name: str) -> MethodType:

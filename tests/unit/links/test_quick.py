@@ -7,7 +7,8 @@ from scrapy.http import HtmlResponse
 from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_offparse._links import quick
+from scrapy_offparse._compat import spiders
+from scrapy_offparse._links import following, quick
 from tests.unit.links.test_extraction import (
     ENCODINGS,
     PAGE_URLS,
@@ -76,12 +77,16 @@ def test_any_href_is_followed_as_scrapy_would(values, url, base, encoding, args,
 @settings(seeded, max_examples=300)
 @given(st.lists(hrefs, min_size=3, max_size=6))
 def test_any_link_gives_crawlspiders_request(values):
-    quick.forget_page()
     spider = CrawlSpider("ruled", rules=[Rule(), Rule()])
-    for index, value in enumerate(values):
-        link = Link(value if ":" in value else f"http://a.test/{value}", f"text {index}")
-        expected = outcome(spider._build_request, index % 2, link)
-        assert outcome(quick.build_request, spider, index % 2, link) == expected
+    urls = (value if ":" in value else f"http://a.test/{value}" for value in values)
+    links = [Link(url, f"text {index}") for index, url in enumerate(urls)]
+    arguments = spider, page([]), [links[::2], links[1::2]]
+    stock = spiders.requests_to_follow(*arguments)
+    copies = following.requests_to_follow(*arguments, drafts=False)
+    drafts = following.requests_to_follow(*arguments, drafts=True)
+    drafted = (each.request() if type(each) is following.Draft else each for each in drafts)
+    for _ in links:
+        assert outcome(next, stock) == outcome(next, copies) == outcome(next, drafted)
 
 
 def test_a_plain_link_skips_the_slow_functions():

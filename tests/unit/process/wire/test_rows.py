@@ -1,9 +1,12 @@
+import random
+
 import pytest
 from lxml import etree
 from scrapy import Request
 from scrapy.http import JsonRequest
 from scrapy.utils.request import fingerprint
 
+from scrapy_offparse._links.urls import host_if_canonical
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.wire.pickling import pack, unpack
 from scrapy_offparse._process.wire.rows import Tabulator
@@ -71,3 +74,28 @@ def test_a_fingerprint_is_that_of_the_request_as_it_is_now(cross):
     request.method = "HEAD"
     (copy,) = cross([request])[1]
     assert fingerprint(copy) == fingerprint(Request(URL, method="HEAD"))
+
+
+def test_the_short_way_to_a_fingerprint_gives_scrapys(cross):
+    rng = random.Random(0)
+    origins = [
+        "http://a.test",
+        "https://a.test:443",
+        "http://a.test:80",
+        "http://a.test.",
+        "http://0x7f.1",
+    ]
+    origins += [
+        "http://a.test:0",
+        "http://a.test:08",
+        "https://xn--a.test",
+        "http://127.0.0.1:8000",
+    ]
+    parts = [*"///aZ9_-.", "..", "?a=1", "?a=", "&b=2", "?B=.", "#a", "%41", "~", "é", "+"]
+    urls = [
+        f"{rng.choice(origins)}/{''.join(rng.choices(parts, k=rng.randrange(6)))}"
+        for _ in range(3000)
+    ]
+    assert sum(bool(host_if_canonical(url)) for url in urls) > 300
+    copies = cross(list(map(Request, urls)))[1]
+    assert list(map(fingerprint, copies)) == [fingerprint(Request(url)) for url in urls]

@@ -1,0 +1,58 @@
+"""A CrawlSpider's requests for a page, made by copying the first, or not made at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.link import Link
+from scrapy.spiders import CrawlSpider
+
+from scrapy_offparse._compat import requests, spiders
+from scrapy_offparse._links.urls import is_plain
+
+_is_plain = lru_cache(maxsize=1 << 15)(is_plain)
+_LONGEST_KEPT = 300
+_TEXTS = (str, requests.LINK_TEXT)
+
+
+class Draft:
+    """Stands for a request that differs from ``model`` in its URL and meta alone."""
+
+    __slots__ = ("meta", "model", "url")
+
+    def __init__(self, model: Request, url: str, meta: dict[str, Any]) -> None:
+        self.model, self.url, self.meta = model, url, meta
+
+    def request(self) -> Request:
+        return requests.maker(self.model)(self.url, self.meta)
+
+
+def requests_to_follow(
+    spider: CrawlSpider,
+    response: Response,
+    links: Sequence[list[Link]] | None = None,
+    *,
+    drafts: bool,
+) -> Iterable[Any]:
+    """For a spider that builds requests as stock. With ``drafts``, some may be a `Draft`."""
+    drafts = drafts and not spiders.processes_requests(spider)
+    model: Any = None
+    make: Any = None
+
+    def build(rule_index: int, link: Link) -> Any:
+        nonlocal model, make
+        url, text = link.url, link.text
+        is_simple = type(url) is str and len(url) <= _LONGEST_KEPT and type(text) in _TEXTS
+        if not is_simple or not _is_plain(url, "utf-8"):
+            return spiders.build_request(spider, rule_index, link)
+        if model is None:
+            model = spiders.build_request(spider, rule_index, link)
+            make = requests.maker(model)
+        meta = {"rule": rule_index, "link_text": text}
+        return Draft(model, url, meta) if drafts else make(url, meta)
+
+    return spiders.requests_to_follow(spider, response, links, build)
