@@ -7,6 +7,7 @@ _THREADS = {**_MIDDLEWARE, "OFFPARSE_POOL": "thread"}
 _PROCESSES = {**_MIDDLEWARE, "OFFPARSE_POOL": "process"}
 _ADDON = {"ADDONS": {"scrapy_offparse.Addon": 500}}
 _AUTO = {**_ADDON, "OFFPARSE_POOL": "auto"}
+_ALL_SENT = {**_AUTO, "OFFPARSE_MIN_SIZE": 0}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ CONFIGS = {
     "stock": Config("Stock Scrapy"),
     "auto": Config('OFFPARSE_POOL = "auto"', settings=_AUTO),
     "stateless": Config('"auto", without the state', "stateless", _AUTO, same_state=False),
-    "small-table": Config('"auto", with a small table', "small_tables", _AUTO, same_state=False),
+    "all-sent": Config('"auto", every page sent to a worker', settings=_ALL_SENT),
+    "small-table": Config(
+        "The same, with a small table", "small_tables", _ALL_SENT, same_state=False
+    ),
     "middleware": Config("Middleware alone", settings=_MIDDLEWARE),
     "addon": Config("Add-on alone", settings=_ADDON),
     "thread": Config("Thread pool", "offloaded", _THREADS),

@@ -40,7 +40,7 @@ def _speed(config: str, bound: float) -> tuple[Target, ...]:
 
 
 _NO_HARM = (*_speed("auto", _LEVEL), Target("auto", 0, "workers"), Target("auto", 1.1, "memory"))
-_ANY_SIZE = (Target("auto", _LEVEL), Target("auto", 1.1, "reactor_cpu", against="small-table"))
+_ANY_SIZE = (Target("auto", _LEVEL), Target("all-sent", 1.1, "reactor_cpu", against="small-table"))
 _FASTER = (Target("auto", 1),)
 
 _LINKED = "URLs found by following links can't be split"
@@ -136,7 +136,7 @@ WORKLOADS = {
         "Lookup",
         sites.news,
         2000,
-        ("auto", "small-table"),
+        ("auto", "all-sent", "small-table"),
         _ANY_SIZE,
         source="news",
     ),
@@ -145,7 +145,7 @@ WORKLOADS = {
         "Seen",
         sites.news,
         2000,
-        ("auto", "small-table"),
+        ("auto", "all-sent", "small-table"),
         _ANY_SIZE,
         source="news",
         indivisible=_SHARED,

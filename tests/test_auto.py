@@ -8,7 +8,7 @@ import pytest
 from tests.crawling import beside_stock, crawl, like_stock
 from tests.spiders import kinds
 from tests.spiders.common import Titles
-from tests.spiders.costs import Idle, Marked, Paced, Pinned, Several
+from tests.spiders.costs import Burdened, Idle, Marked, Paced, Pinned, Several
 from tests.spiders.links import Ruled
 
 DEFAULTS = {"OFFPARSE_MIN_SIZE": None}
@@ -27,6 +27,13 @@ def test_a_heavy_page_waits_for_the_worker_that_is_starting(site):
     ours = like_stock(Paced, "auto", start_urls=site.pages(12), **options)
     assert ours.stats["offparse/callbacks/reactor"] == 1
     assert ours.stats["offparse/callbacks/process"] == 11
+
+
+@pytest.mark.parametrize(("entries", "is_copied"), [(1000, True), (2_000_000, False)])
+def test_a_table_is_copied_only_once_that_is_worth_it(site, entries, is_copied):
+    options = {"entries": entries, "pause": 0.11, **DEFAULTS}
+    ours = like_stock(Burdened, "auto", start_urls=site.pages(6), **options)
+    assert ("process" in ours.places()) is is_copied
 
 
 def test_a_large_page_that_costs_nothing_starts_no_worker(site):

@@ -40,7 +40,7 @@ class Offloader:
         self.load = Load()
         self.budget = Budget(config, self.ledger)
         self.workers = Workers(config, self.ledger)
-        self.placement = Placement(config, self.ledger, self.workers, self.load)
+        self.placement = Placement(crawler, config, self.ledger, self.workers, self.load)
         self.prebuilding = Prebuilding(config, self.ledger, self.load)
         self.threads = Threads(config.threads, self.ledger)
         self.takes_callbacks = False

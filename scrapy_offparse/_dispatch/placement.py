@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import NamedTuple
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 
 from scrapy_offparse._config import AUTO, PROCESS, THREAD, Config
 from scrapy_offparse._dispatch.callbacks import Callback
@@ -18,13 +19,15 @@ from scrapy_offparse._dispatch.costs import Costs, Load
 from scrapy_offparse._dispatch.setbacks import Setbacks
 from scrapy_offparse._dispatch.workers import Workers
 from scrapy_offparse._marks import IN_WORKER, ON_REACTOR, bare, is_async, mark_of
-from scrapy_offparse._state import hazards, origins
+from scrapy_offparse._state import hazards, mentions, origins
 from scrapy_offparse._state.refusal import OUTSIDE
 from scrapy_offparse._stats import Ledger, printable
 
 REACTOR = "reactor"
 # Starting a worker costs about five times this much CPU time, but mostly on another core.
 _CREDIT_TO_START = 0.08
+# Several times what copying an entry costs, since nobody knows how much of the crawl is left.
+_CREDIT_PER_ENTRY = 10e-6
 _HEAVY_BYTES, _HEAVY_SECONDS = 1 << 18, 0.1
 
 
@@ -55,6 +58,8 @@ class History:
     waits: bool = False
     """Whether it is an ``async def`` that has been seen to wait."""
     hazard: str | None = None
+    price: float = 0.0
+    """The credit that it needs before its tables are copied to workers."""
     is_read: bool = False
 
 
@@ -63,7 +68,10 @@ def opted_out(request: Request | None) -> bool:
 
 
 class Placement:
-    def __init__(self, config: Config, ledger: Ledger, workers: Workers, load: Load) -> None:
+    def __init__(
+        self, crawler: Crawler, config: Config, ledger: Ledger, workers: Workers, load: Load
+    ) -> None:
+        self._crawler = crawler
         self._config = config
         self._ledger = ledger
         self._workers = workers
@@ -105,6 +113,8 @@ class Placement:
                 return Decision(REACTOR, "async", "is an async def that waits")
             if hazard:
                 return Decision(REACTOR, "needs_reactor", hazard)
+            if not self._can_afford(history):
+                return Decision(REACTOR, "cheap", "has not yet cost as much as copying its tables")
         return by_cost
 
     def _by_cost(self, costs: Costs, size: int) -> Decision:
@@ -127,13 +137,19 @@ class Placement:
             return Decision(REACTOR, "starting", "has no worker to go to yet")
         return Decision(PROCESS)
 
-    @staticmethod
-    def _hazard(callback: Callback, history: History) -> str | None:
+    def _can_afford(self, history: History) -> bool:
+        if self._config.pool != AUTO or self._config.offload_all or history.setbacks.sent:
+            return True
+        return history.costs.is_slow or history.costs.credit >= history.price
+
+    def _hazard(self, callback: Callback, history: History) -> str | None:
         """What its own code shows. A hazard in a helper stops only the jobs that call it."""
         if not history.is_read:
             history.is_read, function = True, bare(callback.target)
             if isinstance(function, FunctionType) and origins.is_user_function(function):
                 history.hazard = hazards.in_entry(function)
+                entries = mentions.entries_named_by(function, self._crawler.spider)
+                history.price = entries * _CREDIT_PER_ENTRY
         return history.hazard
 
     def ran_on_reactor(self, callback: Callback, decision: Decision) -> None:
@@ -148,7 +164,8 @@ class Placement:
         history = self.histories[callback.key]
         costs = history.costs
         is_due = decision.is_provisional and costs.credit > _CREDIT_TO_START
-        if is_due and not self._hazard(callback, history) and not history.waits:
+        is_free = is_due and not self._hazard(callback, history) and not history.waits
+        if is_free and self._can_afford(history):
             self._workers.start()
 
     def explain(self, callback: Callback, reason: str, *, what: str = "it") -> None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
 from functools import cache, partial
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from scrapy import signals
@@ -15,10 +14,10 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse._compat import engine, scheduling
+from scrapy_offparse._state.mentions import mentioned
 
 _REQUEST_SIGNALS = ("request_scheduled", "request_dropped")
 _ITEM_SIGNALS = ("item_scraped", "item_dropped", "item_error")
-_AT_CLOSE = frozenset({"close_spider", "spider_closed"})
 _OUTPUT_HOOKS = ("process_spider_output", "process_spider_output_async")
 # What these do to a request is known. One that a later Scrapy adds counts as anybody's.
 _KNOWN_MIDDLEWARES = {
@@ -77,7 +76,7 @@ class Audience:
             owner = getattr(component, "__self__", component)
             cls: Any = None if isinstance(owner, FunctionType) else type(owner)
             start: Any = code if inspect.isfunction(code) else cls
-            if not names.isdisjoint(_mentioned(start, cls, spider)):
+            if not names.isdisjoint(mentioned(start, cls, spider)):
                 return getattr(component, "__qualname__", type(component).__name__)
         return None
 
@@ -96,41 +95,3 @@ def _is_stock(component: object, cls: Any) -> bool:
 @cache
 def _methods(cls: type) -> frozenset[str]:
     return frozenset(name for name, member in vars(cls).items() if inspect.isfunction(member))
-
-
-@cache
-def _mentioned(start: Any, *classes: Any) -> frozenset[str]:
-    """The names and strings in a class or function, and in the helpers that it names."""
-    found: set[str] = set()
-    pending, seen = [start], set()
-    while pending:
-        value = pending.pop()
-        value = getattr(value, "__func__", value)
-        module = getattr(value, "__module__", None) or ""
-        if id(value) in seen or module.partition(".")[0] in ("scrapy", "scrapy_offparse"):
-            continue
-        seen.add(id(value))
-        if isinstance(value, type):
-            pending += [
-                *value.__bases__,
-                *(m for n, m in vars(value).items() if n not in _AT_CLOSE),
-            ]
-        elif isinstance(value, property):
-            pending.append(value.fget)
-        elif isinstance(value, FunctionType):
-            names = set(_words(value.__code__)) - _AT_CLOSE
-            found |= names
-            pending += [inspect.getattr_static(c, n, None) for c in classes for n in names]
-            helpers = (value.__globals__.get(name) for name in names)
-            package = module.partition(".")[0]
-            pending += [h for h in helpers if str(getattr(h, "__module__", "")).startswith(package)]
-    return frozenset(found)
-
-
-def _words(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _words(constant)
-        elif isinstance(constant, str):
-            yield constant

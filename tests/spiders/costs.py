@@ -6,7 +6,7 @@ import time
 import scrapy
 
 from scrapy_offparse import in_worker, on_reactor
-from tests.spiders.common import here, item
+from tests.spiders.common import here, item, number
 
 
 class Paced(scrapy.Spider):
@@ -16,6 +16,19 @@ class Paced(scrapy.Spider):
     def parse(self, response):
         time.sleep(self.pause)
         yield item(response)
+
+
+class Burdened(Paced):
+    def __init__(self, entries, **arguments):
+        super().__init__(**arguments)
+        self.codes = dict.fromkeys(range(entries), "code")
+
+    def parse(self, response):
+        time.sleep(self.pause)
+        yield item(response, code=self.code_of(number(response)))
+
+    def code_of(self, page):
+        return self.codes.get(page)
 
 
 class Idle(scrapy.Spider):

@@ -36,16 +36,6 @@ from scrapy_offparse._process.worker.main import main
 main(*pipes)
 """
 _PIPE_BYTES = 1 << 20
-# Each page is tens of thousands of small blocks. glibc would merge them and give the memory back,
-# only to split it again for the next page: a quarter of the time that a parse takes.
-_MALLOC = ":".join(
-    f"glibc.malloc.{name}={value}"
-    for name, value in (
-        ("tcache_count", 30_000),
-        ("trim_threshold", 32 << 20),
-        ("mmap_threshold", 4 << 20),
-    )
-)
 
 
 class Child:
@@ -155,7 +145,6 @@ def _spawn() -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=passed,
-            env={"GLIBC_TUNABLES": _MALLOC, **os.environ},
             # Ctrl-C goes to a process group, and a graceful stop needs the workers alive.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
