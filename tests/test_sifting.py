@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.crawling import beside_stock
+from tests.crawling import REACTORS, beside_stock, crawl
 from tests.spiders.links import (
     Following,
     Hooked,
     Listening,
     Mapped,
+    Rationed,
+    Reruled,
     Ruled,
     RuledAtHome,
     Unfiltered,
@@ -61,6 +63,17 @@ def test_a_rules_hook_on_the_reactor_gets_every_request(start):
     ours = compared(Hooked, place="reactor", start_urls=start)
     assert ours.stats["user/Request"] > ours.stats["dupefilter/filtered"]
     assert not ours.stats["offparse/requests/sifted"]
+
+
+def test_a_later_rules_hook_runs_after_the_earlier_requests_are_scheduled(start):
+    ours = compared(Rationed, place="reactor", start_urls=start, **REACTORS["default"])
+    assert ours.stats["user/sum"] and not ours.stats["offparse/requests/sifted"]
+
+
+def test_rules_that_change_during_the_extraction_get_their_own_links(start):
+    ours = crawl(Reruled, "auto", start_urls=start)
+    assert ours.stats["offparse/links/process"] and not ours.errors
+    assert sorted({item["page"] for item in ours.items}) == list(range(PAGES))
 
 
 def test_code_that_reads_a_rules_requests_in_a_worker_gets_real_ones(start):

@@ -64,6 +64,13 @@ def processes_requests(spider: CrawlSpider) -> bool:
     return any(rule.process_request is not none for rule in spider._rules)
 
 
+def follows_without_hooks(spider: CrawlSpider) -> bool:
+    """Whether no code of the user's runs between a page's links and their requests."""
+    none = Rule().process_links
+    processes_links = any(rule.process_links is not none for rule in spider._rules)
+    return builds_as_stock(spider) and not processes_links and not processes_requests(spider)
+
+
 def requests_to_follow(
     spider: CrawlSpider,
     response: Response,
@@ -71,10 +78,12 @@ def requests_to_follow(
     build: Callable[[int, Link], Any] | None = None,
 ) -> Iterable[Any]:
     """CrawlSpider's requests for a page, from each rule's links if they are extracted already."""
-    ready = spider._rules if links is None else list(map(copy.copy, spider._rules))
-    for rule, found in zip(ready, links or (), strict=False):
-        extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
-        rule.link_extractor = extractor
+    ready = spider._rules
+    if links is not None:
+        ready = list(map(copy.copy, ready))
+        for rule, found in zip(ready, links, strict=True):
+            extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
+            rule.link_extractor = extractor
     view: Any = SimpleNamespace(_rules=ready, _build_request=build or spider._build_request)
     return CrawlSpider._requests_to_follow(view, response)
 
@@ -91,8 +100,7 @@ def self_test() -> bool:
         and default_callback(plain)(page) is page
         and owner_of_default_callback(ruled) is CrawlSpider
         and crawls_as_stock(ruled)
-        and builds_as_stock(ruled)
-        and not processes_requests(ruled)
+        and follows_without_hooks(ruled)
         and len(rules(ruled)) == 1
         and given.url.endswith("/given")
         and "_follow_links" in inspect.unwrap(CrawlSpider.from_crawler).__code__.co_names

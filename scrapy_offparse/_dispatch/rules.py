@@ -58,8 +58,10 @@ class Rules:
         elif links is None:
             links = extract_all(response, extractors)
         spider = self._spider
-        is_unseen = spiders.builds_as_stock(spider) and not spiders.processes_requests(spider)
-        if not is_unseen or not self._delivery.can_thin():
+        if [id(rule.link_extractor) for rule in spiders.rules(spider)] != [*map(id, extractors)]:
+            return spiders.requests_to_follow(spider, response)  # the rules changed meanwhile
+        # Thinning reads ahead, so a hook would run before the earlier requests are scheduled.
+        if not spiders.follows_without_hooks(spider) or not self._delivery.can_thin():
             return spiders.requests_to_follow(spider, response, links)
         requests = following.requests_to_follow(spider, response, links, drafts=True)
         return self._delivery.thinned(requests, response)

@@ -11,6 +11,7 @@ from typing import Any
 
 from scrapy import Spider
 from scrapy.http import Response
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import arg_to_iter
@@ -56,7 +57,11 @@ class Runs:
         return has_links or self._thins_sitemap(callback, decision)
 
     def _thins_sitemap(self, callback: Callback, decision: Decision) -> bool:
-        return callback.lists_sitemap and not decision.is_hands_off and self._delivery.can_thin()
+        if not callback.lists_sitemap or decision.is_hands_off:
+            return False
+        # Older Scrapy runs the filter between the requests, and thinning reads ahead.
+        hook = getattr(self._spider.sitemap_filter, "__func__", None)
+        return hook is SitemapSpider.sitemap_filter and self._delivery.can_thin()
 
     def _extracts_links(self, callback: Callback, decision: Decision, response: Response) -> bool:
         return callback.crawls and not decision.is_hands_off and self._rules.are_ours(response)

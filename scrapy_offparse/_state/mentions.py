@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from functools import cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from scrapy_offparse._state import tables
@@ -29,26 +29,32 @@ def mentioned(start: Any, *classes: Any) -> frozenset[str]:
     pending, seen = [start], set()
     while pending:
         value = pending.pop()
-        value = getattr(value, "__func__", value)
-        module = getattr(value, "__module__", None) or ""
-        if id(value) in seen or module.partition(".")[0] in ("scrapy", "scrapy_offparse"):
+        if type(value) in (MethodType, staticmethod, classmethod):
+            value = value.__func__
+        package = _package_of(value)
+        if id(value) in seen or package in ("scrapy", "scrapy_offparse"):
             continue
         seen.add(id(value))
-        if isinstance(value, type):
-            pending += [
-                *value.__bases__,
-                *(m for n, m in vars(value).items() if n not in _AT_CLOSE),
-            ]
-        elif isinstance(value, property):
+        if issubclass(type(value), type):
+            pending += value.__bases__
+            pending += [member for name, member in vars(value).items() if name not in _AT_CLOSE]
+        elif issubclass(type(value), property):
             pending.append(value.fget)
-        elif isinstance(value, FunctionType):
+        elif type(value) is FunctionType:
             names = set(_words(value.__code__)) - _AT_CLOSE
             found |= names
             pending += [inspect.getattr_static(c, n, None) for c in classes for n in names]
-            helpers = (value.__globals__.get(name) for name in names)
-            package = module.partition(".")[0]
-            pending += [h for h in helpers if str(getattr(h, "__module__", "")).startswith(package)]
+            helpers = map(value.__globals__.get, names)
+            pending += [helper for helper in helpers if _package_of(helper) == package]
     return frozenset(found)
+
+
+def _package_of(value: Any) -> str | None:
+    """Of code alone. Asking any other object for an attribute could run the user's own."""
+    if type(value) is MethodType:
+        value = value.__func__
+    is_code = issubclass(type(value), FunctionType | type)
+    return str(value.__module__).partition(".")[0] if is_code else None
 
 
 def _words(code: CodeType) -> Iterator[str]:

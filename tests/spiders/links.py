@@ -6,6 +6,7 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
+from scrapy.utils.asyncio import call_later
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse import on_reactor
@@ -41,6 +42,30 @@ class Hooked(RuledAtHome):
     def count(self, request, response):
         self.crawler.stats.inc_value(f"user/{type(request).__name__}")
         return request
+
+
+class Rationed(RuledAtHome):
+    rules = [
+        Rule(LinkExtractor(allow="#a"), "parse_page", follow=True),
+        Rule(LinkExtractor(), "parse_page", follow=True, process_links="ration"),
+    ]
+
+    def ration(self, links):
+        self.crawler.stats.inc_value("user/sum", self.crawler.stats.get_value("scheduler/enqueued"))
+        return links
+
+
+class Reruled(RuledAtHome):
+    """Gains a rule while a page's links are being extracted elsewhere."""
+
+    @on_reactor
+    def parse_start_url(self, response):
+        call_later(0, self.add_rule)
+        return ()
+
+    def add_rule(self):
+        self.rules = [Rule(LinkExtractor(allow="nothing")), *self.rules]
+        self._compile_rules()
 
 
 class Wrapping(Ruled):
