@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,8 +21,8 @@ from scrapy_offparse._stats import Ledger
 # Enough to keep a worker fed through a long turn of the reactor. A longer queue would only add to
 # what a crawl still has to process after it is told to stop.
 _JOBS_PER_WORKER = 8
-# Longer than a response takes from the downloader to its callback.
-_TRANSIT_SECONDS = 0.03
+# Longer than a response takes from the downloader to its callback, even on a busy reactor.
+_TRANSIT_SECONDS = 0.25
 _TURNS_TO_SCHEDULER = 10
 
 
@@ -32,7 +33,8 @@ class Budget:
         self._ledger = ledger
         self._in_pool = self._most_in_pool = 0
         self._owed = self._jobs = 0  # in the pool or waiting for it
-        self._in_transit = 0
+        self._in_transit: list[tuple[int, float]] = []
+        """The size of each expected body, and since when."""
         self._waiting: deque[tuple[int, Deferred[None]]] = deque()
         self._held: deque[Deferred[None]] = deque()
         self._awaiting_idle: list[Deferred[None]] = []
@@ -43,6 +45,8 @@ class Budget:
         turn: Deferred[None] = Deferred()
         self._owed += size
         self._jobs += 1
+        if arrived := next((each for each in self._in_transit if each[0] == size), None):
+            self._in_transit.remove(arrived)
         self._waiting.append((size, turn))
         try:
             self._admit()
@@ -90,16 +94,18 @@ class Budget:
 
         A cache can deliver any number before the first gets there. Some never do, so this lapses.
         """
-        if not self._in_transit:
-            call_later(_TRANSIT_SECONDS, self._end_transit)
-        self._in_transit += size + 1
+        expected = size, time.monotonic()
+        self._in_transit.append(expected)
+        call_later(_TRANSIT_SECONDS, self._give_up, expected)
 
-    def _end_transit(self) -> None:
-        self._in_transit = 0
-        self._release_request()
+    def _give_up(self, expected: tuple[int, float]) -> None:
+        if expected in self._in_transit:
+            self._in_transit.remove(expected)
+            self._release_request()
 
     def _is_behind(self) -> bool:
-        return self._owed + self._in_transit >= self._limit or self._jobs >= self._most_jobs
+        expected = sum(size for size, _ in self._in_transit)
+        return self._owed + expected >= self._limit or self._jobs >= self._most_jobs
 
     async def hold_request(self) -> None:
         """Wait while the pool is behind. The download's clock hasn't started yet."""
