@@ -46,7 +46,10 @@ def outcome(function, *args, **kwargs):
 
 
 def observe(response, values, args, kwargs):
-    selectors = [*response.css("a"), *response.css("a::attr(href)")]
+    try:
+        selectors = [*response.css("a"), *response.css("a::attr(href)")]
+    except ValueError as error:  # some versions of w3lib reject the page's own URL or base
+        return str(error)
     targets = [*values, *map(Link, values), *selectors, None, response.css("a")]
     return [
         *(outcome(response.urljoin, value) for value in values),
