@@ -53,7 +53,7 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
         def start(name):
             command = [sys.executable, "-m", "scrapy", "crawl", "shared", "-O", f"{name}.jl"]
             command += ["-s", f"REDIS_URL=redis://127.0.0.1:{port}", "-s", f"OFFPARSE_POOL={pool}"]
-            command += ["-s", "OFFPARSE_MIN_SIZE=0"] * (pool == "auto")
+            command += ["-s", "OFFPARSE_MIN_SIZE=0"]  # or the place would depend on the load
             # Slow enough that the other crawler finds work left.
             command += ["-s", "DOWNLOAD_DELAY=0.05", "-L", "DEBUG", "--logfile", f"{name}.log"]
             (example / f"{name}.log").touch()

@@ -36,7 +36,7 @@ def test_a_cancelled_job_leaves_no_worker(example, tmp_path, port, pool):
         wait_until(lambda: call("GET", "daemonstatus"))
         project = {"project": "example"}
         call("POST", "addversion", data={**project, "version": 1}, files={"egg": egg.read_bytes()})
-        settings = [f"OFFPARSE_POOL={pool}", "OFFPARSE_WORKERS=2"]
+        settings = [f"OFFPARSE_POOL={pool}", "OFFPARSE_WORKERS=2", "OFFPARSE_MIN_SIZE=0"]
         settings += ["DOWNLOAD_DELAY=0.1", "LOG_LEVEL=DEBUG"]
         job = call("POST", "schedule", data={**project, "spider": "catalog", "setting": settings})
         log = home / "logs" / "example" / "catalog" / f"{job['jobid']}.log"
