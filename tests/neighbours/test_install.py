@@ -38,6 +38,7 @@ def test_an_installed_copy_runs_a_crawl(source, example, tmp_path, monkeypatch, 
     monkeypatch.setenv("PYTHONPATH", str(target))
     found = python("-c", "import scrapy_offparse as p; print(p.__file__)", cwd=example)
     assert found.stdout.startswith(str(target))
-    done = python("-m", "scrapy", "crawl", "catalog", "-s", "OFFPARSE_POOL=process", cwd=example)
+    options = ["-s", "OFFPARSE_POOL=process", "-s", "OFFPARSE_MIN_SIZE=0"]
+    done = python("-m", "scrapy", "crawl", "catalog", *options, cwd=example)
     assert "'item_scraped_count': 300" in done.stderr
     assert int(re.search(r"'offparse/callbacks/process': (\d+)", done.stderr)[1]) > 280
