@@ -8,7 +8,7 @@ import pytest
 from tests.crawling import beside_stock, crawl, like_stock
 from tests.spiders import kinds
 from tests.spiders.common import Titles
-from tests.spiders.costs import Burdened, Idle, Marked, Paced, Pinned, Several
+from tests.spiders.costs import Burdened, Hoarding, Idle, Marked, Paced, Pinned, Several
 from tests.spiders.links import Ruled
 
 DEFAULTS = {"OFFPARSE_MIN_SIZE": None}
@@ -65,6 +65,13 @@ def test_one_cpu_starts_no_worker_for_work_that_would_only_move(site):
         + (ours.stats["offparse/callbacks/reactor/first_run"])
     )
     assert not ours.stats["offparse/workers/started"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_worker_keeps_no_page_after_its_job(site, fails):
+    ours = crawl(Hoarding, "auto", start_urls=site.pages(30), fails=fails, OFFPARSE_WORKERS=1)
+    assert ours.places() == {"process"}
+    assert {item["alive"] for item in ours.items} == {1}
 
 
 def test_the_markers_work_without_the_mixin(site):

@@ -4,6 +4,8 @@ import asyncio
 import time
 
 import scrapy
+from scrapy.http import Response
+from scrapy.utils import trackref
 
 from scrapy_offparse import in_worker, on_reactor
 from tests.spiders.common import here, item, number
@@ -98,3 +100,24 @@ class TaskCount:
     def process_item(self, item):
         self.stats.max_value("most_tasks", len(asyncio.all_tasks()))
         return item
+
+
+class Hoarding(scrapy.Spider):
+    """Each of its jobs leaves a reference cycle: through a counter, or through an error."""
+
+    name = "hoarding"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.count = 0
+
+    def parse(self, response):
+        self.count += 1
+        yield item(response, alive=sum("127.0.0.1" in page.url for page in pages_alive()))
+        if self.fails:
+            raise ValueError(response.url)
+
+
+def pages_alive():
+    everything = (each for live in trackref.live_refs.values() for each in live)
+    return [each for each in everything if isinstance(each, Response)]

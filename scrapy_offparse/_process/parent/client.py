@@ -200,7 +200,7 @@ class Client:
             work.loan.terms.whole.update([done.whole] if done.whole is not None else [])
             if done.traceback:
                 logger.debug("%s failed in a worker:\n%s", work.name, done.traceback)
-        if not isinstance(done, Done) or done.writes.edits or done.writes.bindings:
+        if not isinstance(done, Done) or lent.is_outdated_by(done.writes):
             work.loan.distrust()
         if not isinstance(done, Done):
             return done

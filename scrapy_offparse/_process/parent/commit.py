@@ -39,6 +39,11 @@ class Snapshot:
     def tables(self) -> dict[int, tuple[Place, Mirror, bool]]:
         return {token: table for lot in self.lots for token, table in lot.tables.items()}
 
+    def is_outdated_by(self, writes: changes.Writes) -> bool:
+        """Whether they change what the next job will be lent too."""
+        targets = (edit.target for edit in writes.edits)
+        return bool(writes.bindings) or any(map(self.lots[0].watches, targets))
+
 
 def commit(
     lender: Lender, lent: Snapshot, report: Report, data: bytes

@@ -47,7 +47,7 @@ from scrapy_offparse._state.places import (
     namespace_of,
 )
 from scrapy_offparse._state.refusal import refuse
-from scrapy_offparse._state.watch import Watch
+from scrapy_offparse._state.watch import Edit, Watch
 
 _FORMS = (Counted, Tabled, Unfit, Imported)
 
@@ -59,6 +59,11 @@ class Unpacked:
     watches: list[tuple[str, frozenset[str], Watch]]
     stand_ins: list[tuple[type, str, Any]]
     """For the members that aren't lent."""
+
+    def is_touched_by(self, edits: Sequence[Edit]) -> bool:
+        if not {id(edit.target) for edit in edits}.isdisjoint(map(id, self.objects.values())):
+            return True
+        return any(watch.changed() for _, _, watch in self.watches)
 
 
 class Borrower(rebuild.Side):

@@ -76,13 +76,15 @@ class Runner:
         self.is_spoilt = False
         """Whether a job has left a thread behind, which only the end of the process can stop."""
         self._threads: set[threading.Thread] = set()
-        self._edited = False
         self._loaded = self._loaded_at_last_job = -1
 
     def run(
         self, key: bytes, restless: bytes, call: bytes, body: bytes, *updates: bytes
     ) -> list[bytes]:
         """The report and the rest of the result."""
+        # What the last job left has outlived a collection. A cycle through it would keep this
+        # page until a full one.
+        self._borrower.begin()
         self._store.add(updates)
         self.effects.forbids_threads = False
         self._finder.is_loaded_at_home = partial(self._borrower.request, Topic.MODULE, None)
@@ -131,15 +133,12 @@ class Runner:
             borrower.transaction.known.objects[PAGE] = {0: response}
         try:
             _check_as_at_home(call, response)
-            result = self._call(call, response, len(body))
+            return self._call(key, call, response, len(body))
         finally:
             if isinstance(response, TextResponse):
                 http.cache_selector(response, None)  # frees the tree without the collector
-        if self._edited:
-            del self._loans[key]
-        return result
 
-    def _call(self, call: Call, response: Response | None, size: int) -> list[bytes]:
+    def _call(self, key: bytes, call: Call, response: Response | None, size: int) -> list[bytes]:
         borrower, transaction = self._borrower, self._borrower.transaction
         recording, report = borrower.recording, transaction.report
         request = response.request if response else None
@@ -157,10 +156,10 @@ class Runner:
         start = time.thread_time(), time.perf_counter()
         with borrower.running():
             meta = request.meta if request and call.late_depth else {}
-            key = next((key for key in meta if key == "depth"), "depth")  # that very object
-            had_depth = meta.pop(key, None) is not None
+            depth = next((name for name in meta if name == "depth"), "depth")  # that very object
+            had_depth = meta.pop(depth, None) is not None
             results, report.lazy = _start(call, response, recording)
-            meta.setdefault(key, 0)
+            meta.setdefault(depth, 0)
             journal = self._drain(self._counted(results, meta, had_depth), recording, spool, size)
             if isinstance(recording.error, SystemExit):
                 recording.error = _instead_of_exit(recording.error)
@@ -174,7 +173,8 @@ class Runner:
             refuse(f"changes response.{name}")
         with _without_depth(meta, had_depth):
             writes, late = transaction.finish()
-        self._edited = bool(writes.edits)
+        if writes.edits and self._loans[key][1].is_touched_by(writes.edits):
+            del self._loans[key]
         if writes:
             self._check_writes(call, writes, late, journal, spool)
         return [plain.dumps(report), self._pack(writes, journal, spool)]
