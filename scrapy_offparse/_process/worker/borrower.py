@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
@@ -61,9 +61,11 @@ class Unpacked:
     """For the members that aren't lent."""
 
     def is_touched_by(self, edits: Sequence[Edit]) -> bool:
-        if not {id(edit.target) for edit in edits}.isdisjoint(map(id, self.objects.values())):
-            return True
-        return any(watch.changed() for _, _, watch in self.watches)
+        return any(id(edit.target) in self._ids for edit in edits)
+
+    @cached_property
+    def _ids(self) -> set[int]:
+        return set(map(id, self.objects.values())).union(*(w.ids for _, _, w in self.watches))
 
 
 class Borrower(rebuild.Side):

@@ -173,7 +173,7 @@ class Runner:
             refuse(f"changes response.{name}")
         with _without_depth(meta, had_depth):
             writes, late = transaction.finish()
-        if writes.edits and self._loans[key][1].is_touched_by(writes.edits):
+        if self._loans[key][1].is_touched_by(writes.edits):
             del self._loans[key]
         if writes:
             self._check_writes(call, writes, late, journal, spool)
