@@ -67,7 +67,7 @@ def test_a_rules_hook_on_the_reactor_gets_every_request(start):
 
 def test_a_later_rules_hook_runs_after_the_earlier_requests_are_scheduled(start):
     ours = compared(Rationed, place="reactor", start_urls=start, **REACTORS["default"])
-    assert ours.stats["user/sum"] and not ours.stats["offparse/requests/sifted"]
+    assert ours.stats["user/fewest"] == 3 and not ours.stats["offparse/requests/sifted"]
 
 
 def test_rules_that_change_during_the_extraction_get_their_own_links(start):

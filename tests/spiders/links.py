@@ -51,7 +51,9 @@ class Rationed(RuledAtHome):
     ]
 
     def ration(self, links):
-        self.crawler.stats.inc_value("user/sum", self.crawler.stats.get_value("scheduler/enqueued"))
+        # Only the first page's count is free of timing: itself, and its two links to "#a".
+        stats = self.crawler.stats
+        stats.min_value("user/fewest", min(stats.get_value("scheduler/enqueued"), 3))
         return links
 
 
