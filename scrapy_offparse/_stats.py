@@ -19,7 +19,7 @@ class Ledger:
         self._runs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._reasons: dict[str, str] = {}
         self._said: set[object] = set()
-        self.worker_seconds = 0.0
+        self.moved_seconds = 0.0
         self.jobs = self.sifted = self.accepted = 0
         self.losses: defaultdict[str, float] = defaultdict(float)
         """Reactor seconds that the user could win, by a sentence that says how."""
@@ -30,9 +30,10 @@ class Ledger:
     def peak(self, key: str, value: int) -> None:
         self._stats.max_value(f"offparse/{key}", value)
 
-    def timed(self, waited: float, worked: float) -> None:
+    def timed(self, waited: float, worked: float, spared: float) -> None:
+        """``spared`` is how long the job would have held the reactor up."""
         self.jobs += 1
-        self.worker_seconds += worked
+        self.moved_seconds += spared
         self.count("queue_seconds", waited)
         self.count("worker_seconds", worked)
 

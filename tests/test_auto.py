@@ -8,7 +8,18 @@ import pytest
 from tests.crawling import beside_stock, crawl, like_stock
 from tests.spiders import kinds
 from tests.spiders.common import Titles
-from tests.spiders.costs import Burdened, Hoarding, Idle, Marked, Paced, Pinned, Several
+from tests.spiders.costs import (
+    Burdened,
+    Entries,
+    Hoarding,
+    Idle,
+    Marked,
+    Paced,
+    Pinned,
+    Rows,
+    Several,
+    Waiting,
+)
 from tests.spiders.links import Ruled
 
 DEFAULTS = {"OFFPARSE_MIN_SIZE": None}
@@ -90,6 +101,27 @@ def test_the_closing_line_names_what_would_gain_most(site):
     ours = like_stock(Pinned, "auto", start_urls=site.pages(20))
     assert ours.places() == {"reactor"}
     assert "Pinned.parse uses crawler.engine" in ours.said("The most to gain")[0]
+
+
+def test_the_closing_line_names_a_costly_callback_that_waits(site):
+    ours = like_stock(Waiting, "auto", start_urls=site.pages(10), CONCURRENT_REQUESTS=1)
+    assert "Waiting.parse is an async def that waits" in ours.said("The most to gain")[0]
+
+
+def test_the_closing_line_counts_the_time_for_which_a_callback_blocks(site):
+    ours = crawl(Paced, "auto", start_urls=site.pages(5), pause=0.2)
+    assert float(ours.said("Moved")[0].split()[1]) > 0.9 > ours.stats["offparse/worker_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("spider", "body", "kind"),
+    [
+        (Entries, b"<f><entry>a</entry><entry>b</entry></f>", "application/xml"),
+        (Rows, b"a,b\n1,2\n3,4\n", "text/csv"),
+    ],
+)
+def test_plain_feed_spiders_run_in_workers(site, spider, body, kind):
+    assert like_stock(spider, "auto", start_urls=[site.serve(body, kind)]).places() == {"process"}
 
 
 def test_idle_item_tasks_are_spared_and_a_waiting_pipeline_cannot_tell(site):

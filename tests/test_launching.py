@@ -158,6 +158,15 @@ def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch
     assert moved >= len(items) - 2 > 0, ours.stderr
 
 
+@pytest.mark.parametrize("how", ["script", "runspider"])
+def test_so_does_one_without_the_mixin_under_auto(tmp_path, start, monkeypatch, how):
+    source = SPIDER.replace("(OffloadSpider, CrawlSpider)", "(CrawlSpider)")
+    expected, _, stock = launch(tmp_path, how, "stock", monkeypatch, source)
+    items, moved, ours = launch(tmp_path, how, "auto", monkeypatch, source)
+    assert (items, ours.stdout) == (expected, stock.stdout)
+    assert moved >= len(items) - 2 > 0, ours.stderr
+
+
 def test_a_scripts_crawler_process_holds_back_only_a_callback_that_uses_it(
     tmp_path, start, monkeypatch
 ):

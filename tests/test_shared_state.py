@@ -19,7 +19,7 @@ def of(result, case):
 # What each can't do in a worker, in the log's words. The other cases commit their writes.
 STAYING = {
     "case_counter": "self.ids",  # newer Pythons can't even pickle it
-    "case_iterator": "changes self.stock in a way that can't be copied back",
+    "case_iterator": "changes self.stock in a way that can't be copied back (",
     "case_default_factory": "tests.spiders.state.SERIALS",
     "case_default_from_import": "uses Stamped, whose defaults differ",
     "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
@@ -31,7 +31,7 @@ STAYING = {
     "case_stats_read": "reads the stats",
     "case_selector_in_meta": "uses meta['card'], a Selector that can't be pickled",
     "case_selector_yielded": "a SelectorList in the field meta['h1']",
-    "case_environment": "calls os.putenv",
+    "case_environment": "changes os.environ",
     "case_seeded_random": "draws from the random module",
 }
 

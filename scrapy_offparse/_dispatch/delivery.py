@@ -23,6 +23,7 @@ from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._output.sifting import Sifter
 from scrapy_offparse._process.wire.messages import Piece, Report
 from scrapy_offparse._process.wire.rows import Tabulator
+from scrapy_offparse._state.reach import Reach
 from scrapy_offparse._stats import Ledger
 
 _THINNED_IN_A_TURN = 500
@@ -58,18 +59,30 @@ class Delivery:
             return nullcontext()
         return engine.as_download(self._crawler, response.request, len(response.body))
 
-    def objection_to_writes(self, report: Report) -> str | None:
+    def objection_to_writes(self, report: Report, reach: Reach) -> str | None:
         """Under stock Scrapy, an output meets the state as the callback had it at that yield.
 
         Here all of the job's writes come first, and other jobs may commit before its turn.
         """
         if report.outputs and (reader := self.audience.may_read(report.written, in_step=True)):
-            return f"changes {' or '.join(sorted(report.written))}, which {reader} may read"
-        in_step = not self._is_asyncio or report.outputs > 2 * self._item_tasks
-        if reader := self.audience.may_read(report.late, in_step=in_step):
-            names = " or ".join(sorted(report.late))
+            return f"changes {reach.describe(report.written)}, which {reader} may read"
+        if reader := self.audience.may_read(report.late, in_step=self._is_in_step(report)):
+            names = reach.describe(report.late)
             return f"changes {names} after a yield, and {reader} may read it in between"
         return None
+
+    def objection_to_reads(self, report: Report, reach: Reach) -> str | None:
+        """Under stock Scrapy, a generator sees what its earlier outputs have set off."""
+        if not report.lazy or not report.outputs:
+            return None
+        for writer, names in self.audience.writers(in_step=self._is_in_step(report)):
+            if names and (read := names & (report.attributes | reach.shared_names())):
+                return f"reads {reach.describe(read)}, which {writer} may change between its yields"
+        return None
+
+    def _is_in_step(self, report: Report) -> bool:
+        """Whether Scrapy would handle some of the output before the callback ends."""
+        return not self._is_asyncio or report.outputs > 2 * self._item_tasks
 
     def play(self, pieces: Iterator[Piece], response: Response) -> tuple[Iterator[Any], int | None]:
         """The outputs, and how many there are if that is known."""

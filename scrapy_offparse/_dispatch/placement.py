@@ -48,7 +48,10 @@ class Decision(NamedTuple):
     @property
     def is_measured(self) -> bool:
         """Whether what the run costs could change a decision, or should be reported."""
-        return self.kind in ("first_run", "cheap", "starting", "needs_reactor")
+        return self.kind in ("first_run", "cheap", "starting", "needs_reactor") or self == WAITING
+
+
+WAITING = Decision(REACTOR, "async", "is an async def that waits")
 
 
 @dataclass
@@ -110,7 +113,7 @@ class Placement:
         if by_cost.kind not in ("first_run", "cheap"):
             hazard = self._hazard(callback, history)
             if history.waits or (hazard and hazard.startswith(hazards.OFFLOADS)):
-                return Decision(REACTOR, "async", "is an async def that waits")
+                return WAITING
             if hazard:
                 return Decision(REACTOR, "needs_reactor", hazard)
             if not self._can_afford(history):

@@ -101,7 +101,7 @@ class Runs:
         seconds = watch.seconds + trees.seconds_saved(response)
         is_siftable = watch.requests > 8 and not (callback.crawls or callback.lists_sitemap)
         avoidable = watch.requests * REQUEST_SECONDS * (is_siftable and self._delivery.is_unseen())
-        if decision.kind in ("needs_reactor", "conflict"):
+        if decision.kind in ("needs_reactor", "conflict", "async"):
             self._ledger.losses[f"{callback.name} {decision.reason}"] += watch.seconds + avoidable
         # On one CPU moving work gains nothing, and only work that is avoided counts.
         counted = -seconds if self._has_one_cpu else 0

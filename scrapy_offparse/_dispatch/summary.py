@@ -13,9 +13,7 @@ _WORTH_NAMING = 0.1
 
 
 def closing_line(ledger: Ledger) -> str:
-    line = (
-        f"Moved {ledger.worker_seconds:.2f} s of CPU time off the reactor, in {ledger.jobs} jobs."
-    )
+    line = f"Moved {ledger.moved_seconds:.2f} s of work off the reactor, in {ledger.jobs} jobs."
     if ledger.sifted:
         saved = ledger.sifted * _seconds_per_request()
         line += f" Sifting out {ledger.sifted} requests saved at least {saved:.2f} s more."

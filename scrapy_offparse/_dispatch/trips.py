@@ -17,11 +17,13 @@ from scrapy_offparse._dispatch.callbacks import Callback
 from scrapy_offparse._dispatch.costs import REQUEST_SECONDS
 from scrapy_offparse._dispatch.delivery import Delivery
 from scrapy_offparse._dispatch.offloader import Offloader
-from scrapy_offparse._dispatch.placement import REACTOR, Decision
-from scrapy_offparse._marks import is_async
+from scrapy_offparse._dispatch.placement import REACTOR, WAITING, Decision
+from scrapy_offparse._marks import bare, is_async
 from scrapy_offparse._process.parent.client import Accepted, Work
 from scrapy_offparse._process.parent.commit import Conflict
+from scrapy_offparse._process.parent.loan import Loan
 from scrapy_offparse._process.wire.messages import WAITS, Refused, Report
+from scrapy_offparse._state.refusal import with_site
 from scrapy_offparse._stats import printable
 from scrapy_offparse.errors import OffparseError, TransferError
 
@@ -56,7 +58,8 @@ class Trips:
             loan = offloader.workers.loan(
                 callback.key, callback.name, self._entries(callback), vouched=callback.is_vouched
             )
-            work = Work(callback.name, loan, callback.entry, response, objection=self._objection)
+            work = Work(callback.name, loan, callback.entry, response)
+            work.objection = partial(self._objection, loan)
             work.late_depth, work.fingerprint = late_depth, self._delivery.is_unseen()
             history.costs.note_departure()
             try:
@@ -84,11 +87,16 @@ class Trips:
                 entries += [rule.process_links, rule.process_request]
         return entries
 
-    def _objection(self, report: Report) -> str | None:
-        unseeded = self._offloader.unseeded
+    def _objection(self, loan: Loan, report: Report) -> str | None:
+        unseeded, reach = self._offloader.unseeded, loan.reach
         if report.drew and not (unseeded and unseeded.still_holds()):
-            return "draws from the random module, which may have been seeded"
-        return self._delivery.objection_to_writes(report)
+            return (
+                f"draws from the random module, which may have been seeded{reach.site_of('random')}"
+            )
+        objection = self._delivery.objection_to_writes(report, reach)
+        if objection or loan.terms.vouched:
+            return objection
+        return self._delivery.objection_to_reads(report, reach)
 
     def _accept(
         self, callback: Callback, response: Response, outcome: Accepted, *, is_unseen: bool
@@ -113,14 +121,15 @@ class Trips:
         return Elsewhere(Decision(REACTOR, "conflict", reason), conflict.after_second_run)
 
     def _after_refusal(self, callback: Callback, ticket: int, refused: Refused) -> Elsewhere:
-        history, reason = self._placement.histories[callback.key], refused.reason
+        history = self._placement.histories[callback.key]
+        reason = with_site(refused.reason, bare(callback.target))
         if callback.is_vouched and not refused.excusable:
             raise transfer_error(callback.name, reason, "Remove @in_worker from it.")
         self._note_second_run(callback, reason)
         if reason.startswith(WAITS) and is_async(callback.target):
             history.waits = True
             self._offloader.workers.withdraw(callback.key)
-            return Elsewhere(Decision(REACTOR, "async", "is an async def that waits"))
+            return Elsewhere(WAITING)
         pauses = self._pauses(callback, ticket, reason, is_conflict=False)
         if not pauses and refused.whole is None and not refused.passing:
             what = "such a page" if history.setbacks.accepted else "it"

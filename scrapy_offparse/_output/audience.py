@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
@@ -14,7 +15,7 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse._compat import engine, scheduling
-from scrapy_offparse._state.mentions import mentioned
+from scrapy_offparse._state.mentions import assigned, mentioned
 
 _REQUEST_SIGNALS = ("request_scheduled", "request_dropped")
 _ITEM_SIGNALS = ("item_scraped", "item_dropped", "item_error")
@@ -61,8 +62,16 @@ class Audience:
 
         Only spider middlewares do, unless Scrapy handles the output ``in_step`` with the callback.
         """
-        if not names:
-            return None
+        for name, code in self._components(in_step) if names else ():
+            if not names.isdisjoint(mentioned(*code)):
+                return name
+        return None
+
+    def writers(self, *, in_step: bool) -> Iterator[tuple[str, frozenset[str]]]:
+        """The same components, each with the names that its code writes to."""
+        return ((name, assigned(*code)) for name, code in self._components(in_step))
+
+    def _components(self, in_step: bool) -> Iterator[tuple[str, tuple[Any, Any, Any]]]:
         components = list(self.hooks)
         spider: Any = type(self._crawler.spider)
         if in_step:
@@ -76,9 +85,7 @@ class Audience:
             owner = getattr(component, "__self__", component)
             cls: Any = None if isinstance(owner, FunctionType) else type(owner)
             start: Any = code if inspect.isfunction(code) else cls
-            if not names.isdisjoint(mentioned(start, cls, spider)):
-                return getattr(component, "__qualname__", type(component).__name__)
-        return None
+            yield getattr(component, "__qualname__", type(component).__name__), (start, cls, spider)
 
 
 _OFFSITE = "scrapy.downloadermiddlewares.offsite.OffsiteMiddleware"

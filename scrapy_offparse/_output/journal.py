@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import is_
 from sys import getsizeof
+from types import SimpleNamespace
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, Spider
+from scrapy.http import Response
 
+from scrapy_offparse._compat.http import fields_of
 from scrapy_offparse._compat.requests import LINK_TEXT
 from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._links.following import Draft
 from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._state import origins
+from scrapy_offparse._state.kinds import Kind, kind_of
 
 _LEAVES = frozenset({str, int, float, bool, type(None), LINK_TEXT})
+# In elements compared, for one job: about 50 ms.
+_MOST_EFFORT_ON_LENT, _EFFORT_PER_CONTAINER = 2_000_000, 50
 
 
 def drain(
@@ -48,14 +56,20 @@ class Journal:
     So playback yields the very same object and repeats the changes in place.
     """
 
-    def __init__(self, skip: Container[int] = (), *, shared_memory: bool = False) -> None:
-        self._skip = skip
+    def __init__(
+        self, lent: Container[int] = (), *, shared_memory: bool = False, is_strict: bool = False
+    ) -> None:
+        """If it ``is_strict``, it also looks at what it can't wind back, and names an obstacle."""
+        self._lent = lent
+        self._is_strict = is_strict
         # In a thread, a container may be the spider's own, and winding it back would undo other
         # threads' writes. Only an item that is itself yielded again is safe to treat as reused.
         self._shared_memory = shared_memory
         self._histories: dict[int, _States] = {}
         self.weight = 0
         self.rewinds = False
+        self.obstacle: str | None = None
+        self._effort_on_lent = 0
 
     def note(self, output: Any, index: int) -> None:
         if type(output) is Draft:  # nothing else refers to it
@@ -69,18 +83,24 @@ class Journal:
             if isinstance(value, Request):
                 self.weight += len(value.url) + len(value.body)
                 pending += filter(None, (value.meta, value.cb_kwargs))
-            elif id(value) not in visited and id(value) not in self._skip:
+            elif id(value) not in visited and self._looks_at(value):
                 visited.add(id(value))
                 children = self._note_one(value, index)
                 if not self._shared_memory:
                     pending += children
+
+    def _looks_at(self, value: Any) -> bool:
+        return (self._is_strict and not self.obstacle) or self._can_rewind(value)
+
+    def _can_rewind(self, value: Any) -> bool:
+        return id(value) not in self._lent and _reader(value.__class__) not in _LOOKERS
 
     def _note_plain(self, request: Request, index: int) -> bool:
         """The short way for a link's request, of which a page may have thousands."""
         meta = request.meta
         if request.cb_kwargs or type(meta) is not dict or id(meta) in self._histories:
             return False
-        if not _LEAVES.issuperset(map(type, meta.values())) or id(meta) in self._skip:
+        if not _LEAVES.issuperset(map(type, meta.values())) or id(meta) in self._lent:
             return False
         self.weight += len(request.url) + len(request.body) + sum(map(getsizeof, meta.values()))
         if meta:
@@ -91,6 +111,10 @@ class Journal:
         contents = _contents(value)
         if contents is None:
             return []
+        is_lent = id(value) in self._lent
+        self._effort_on_lent += is_lent * (len(contents) + _EFFORT_PER_CONTAINER)
+        if self._effort_on_lent > _MOST_EFFORT_ON_LENT:
+            self.obstacle = "yields more of its own state than is worth watching"
         history = self._histories.get(id(value))
         if history is None:
             history = self._histories[id(value)] = _States(value, [], [])
@@ -100,10 +124,10 @@ class Journal:
         history.children = []
         for child in contents.values() if isinstance(contents, dict) else contents:
             if isinstance(child, str | bytes):
-                self.weight += len(child)
+                self.weight += len(child) * (not is_lent)
             elif _reader(child.__class__) or isinstance(child, Request):
                 history.children.append(child)
-        self.weight += 32 * len(contents)
+        self.weight += 32 * len(contents) * (not is_lent)
         return history.children
 
     def add_rewinds(self, recording: Recording) -> None:
@@ -111,7 +135,10 @@ class Journal:
             states, final = history.states, _contents(history.container)
             if not _same(states[-1][1], final) and (len(states) > 1 or not self._shared_memory):
                 states.append((len(recording.outputs), final))
-            if len(states) > 1:
+            if len(states) > 1 and not self._can_rewind(history.container):
+                name = type(history.container).__name__
+                self.obstacle = f"changes a {name} after a yield, and yields it too"
+            elif len(states) > 1:
                 previous, self.rewinds = final, True
                 for index, state in states:
                     dropped = [k for k in previous if k not in state] if type(state) is dict else []
@@ -125,14 +152,28 @@ def _contents(value: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _reader(cls: type) -> Callable[[Any], Any] | None:
+def _reader(cls: Any) -> Callable[[Any], Any] | None:
     if cls is dict:
         return dict.copy
     if issubclass(cls, dict):
         return lambda value: dict(dict.items(value))
     if issubclass(cls, list | set | tuple):
         return list
-    return (lambda item: dict(fields_in(item))) if is_item_class(cls) else None
+    if is_item_class(cls):
+        return lambda item: dict(fields_in(item))
+    if issubclass(cls, deque | bytearray):
+        return _elements
+    is_users = cls is SimpleNamespace or not origins.is_library_code(cls)
+    is_data = is_users and kind_of(cls) is Kind.OBJECT and not issubclass(cls, Spider | Response)
+    return fields_of if is_data else None
+
+
+def _elements(sequence: Any) -> list[Any]:
+    return list(sequence)
+
+
+_LOOKERS = (_elements, fields_of)
+"""Readers of what is only looked at."""
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -7,15 +7,18 @@ import dis
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from itertools import pairwise, takewhile
 from types import FunctionType, ModuleType
+from typing import Any
 
 from scrapy_offparse._marks import ON_REACTOR, mark_of
 from scrapy_offparse._state import libraries
 from scrapy_offparse._state.refusal import OUTSIDE, site
 from scrapy_offparse._state.sites import Facts, Mention, read
 
-_LXML_WRITES = f"writes a file through lxml, an effect {OUTSIDE}"
+_LXML_WRITES = f"may write a file through lxml, an effect {OUTSIDE}"
+_PARSERS, _STREAMS = ("parse", "iterparse"), ("BytesIO", "StringIO", "open")
 _BY_NAME = {
     "inspect_response": "opens a shell",
     "set_trace": "opens a debugger",
@@ -80,8 +83,8 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
         return _BY_NAME[name]
     if name == "offload" and mention.on_self:
         return OFFLOADS
-    if name in ("write", "write_c14n") and _may_hold_a_document(facts):
-        return _LXML_WRITES
+    if _parses_a_file(function, facts, mention):
+        return "may read a file through lxml, whose changes we wouldn't notice"
     if mention.is_global and name not in namespace:
         seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
         if name == "hash" and function.__name__ != "__hash__" and not seeded:
@@ -99,9 +102,37 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> str |
     return None
 
 
-def _may_hold_a_document(facts: Facts) -> bool:
-    parses = "parse" in facts.names and not facts.names.isdisjoint({"etree", "html", "objectify"})
-    return parses or not facts.names.isdisjoint({"getroottree", "ElementTree", "XSLT"})
+def _parses_a_file(function: FunctionType, facts: Facts, mention: Mention) -> bool:
+    """lxml opens a path itself, which raises no audit event."""
+    if mention.on_self or not facts.names.isdisjoint(_STREAMS):
+        return False
+    if mention.is_global:
+        value: Any = function.__globals__.get(mention.name)
+        return libraries.package_of(value) == "lxml" and value.__name__ in _PARSERS
+    beside = (m.name for m in facts.mentions if m.is_global and m.line == mention.line)
+    return mention.name in _PARSERS and "lxml" in _packages_of(function, facts, beside)
+
+
+def _packages_of(function: FunctionType, facts: Facts, names: Iterable[str]) -> set[str]:
+    """Those of some of its globals, and those that it imports."""
+    named = {libraries.package_of(function.__globals__.get(name)) for name in names}
+    return named | {name.partition(".")[0] for name, level in facts.imports if not level}
+
+
+def may_make_documents(function: FunctionType) -> bool:
+    """Whether it may get an lxml ``ElementTree``, which can write itself to a path unseen."""
+    facts = read(function)
+    return "getroottree" in facts.names or any(
+        map(libraries.leads_to_lxml, _packages_of(function, facts, facts.globals))
+    )
+
+
+def with_documents(function: FunctionType) -> str | None:
+    """What else it may do, if any code that it runs with `may_make_documents`."""
+    for mention in read(function).mentions:
+        if mention.name in ("write", "write_c14n") and not mention.is_global:
+            return f"{_LXML_WRITES} {site(mention.code, mention.line)}"
+    return None
 
 
 def _is_pythons(name: str, value: object) -> bool:

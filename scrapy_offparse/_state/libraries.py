@@ -11,6 +11,8 @@ from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import FunctionType, ModuleType
 
+from lxml import etree
+
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.refusal import OUTSIDE
 
@@ -54,15 +56,26 @@ def is_harmless(module: str) -> bool:
 def _unknown_behind(package: str, modules_loaded: int) -> str | None:
     """The package itself, or one that it has imported, if that has unknown compiled code."""
     packages = _packages(modules_loaded)
-    pending, seen = [package], {package}
-    while pending:
-        name = pending.pop()
-        if name in _DRIVERS or any(map(_is_compiled, packages[name])):
-            return name
-        used = {_package_of(v) for module in packages[name] for v in list(vars(module).values())}
-        pending += [n for n in used - seen if n and not is_harmless(n)]
-        seen |= used
-    return None
+    unknown = (name for name in _behind(package, modules_loaded) if not is_harmless(name))
+    return next((n for n in unknown if n in _DRIVERS or any(map(_is_compiled, packages[n]))), None)
+
+
+def leads_to_lxml(package: str) -> bool:
+    """Scrapy and parsel don't count: they hand out elements only."""
+    if not package or is_harmless(package) or origins.is_user_module(package):
+        return package == "lxml"
+    return "lxml" in _behind(package, len(sys.modules))
+
+
+@lru_cache(maxsize=256)
+def _behind(package: str, modules_loaded: int) -> list[str]:
+    """The package and those that it has imported. What harmless ones import is left out."""
+    packages, found = _packages(modules_loaded), [package]
+    for name in found:
+        modules = () if is_harmless(name) else packages[name]
+        used = {package_of(value) for module in modules for value in list(vars(module).values())}
+        found += sorted(used.difference(found, [""]))
+    return found
 
 
 @lru_cache(maxsize=1)
@@ -78,9 +91,9 @@ def _is_compiled(module: ModuleType | None) -> bool:
     return str(getattr(module, "__dict__", {}).get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))
 
 
-def _package_of(value: object) -> str:
+def package_of(value: object) -> str:
     if type(value) is ModuleType:
         return value.__name__.partition(".")[0]
-    if issubclass(type(value), type | FunctionType):
+    if issubclass(type(value), type | FunctionType) or type(value) is type(etree.parse):
         return str(value.__module__).partition(".")[0]
     return ""

@@ -9,8 +9,11 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from scrapy_offparse._state import tables
+from scrapy_offparse._state.sites import WRITES, Use, read
 
 _AT_CLOSE = frozenset({"close_spider", "spider_closed"})
+# Spiders keep state under these names too, but ``item.items()`` doesn't read ``spider.items``.
+_OF_CONTAINERS = frozenset({"count", "index", "items", "keys", "values"})
 
 
 def entries_named_by(function: FunctionType, spider: object) -> int:
@@ -25,7 +28,33 @@ def entries_named_by(function: FunctionType, spider: object) -> int:
 @cache
 def mentioned(start: Any, *classes: Any) -> frozenset[str]:
     """The names and strings in a class or function, and in the helpers that it names."""
-    found: set[str] = set()
+    return frozenset(name for function in _functions(start, *classes) for name in _names(function))
+
+
+@cache
+def assigned(start: Any, own: Any, spider: Any) -> frozenset[str]:
+    """The attributes and globals that the same code writes to, but for a component's own."""
+    is_component = own is not None and own is not spider
+    methods = {id(m) for cls in (own.__mro__ if is_component else ()) for m in vars(cls).values()}
+    return frozenset(
+        mention.name
+        for function in _functions(start, own, spider)
+        for mention in read(function).mentions
+        if mention.use & WRITES and not (mention.is_own and id(function) in methods)
+    )
+
+
+def _names(function: FunctionType) -> set[str]:
+    names = set(_words(function.__code__)) - _AT_CLOSE
+    if suspects := names & _OF_CONTAINERS:
+        facts = read(function)
+        others = {m.name for m in facts.mentions if m.on_self or m.is_global or m.use != Use.CALL}
+        if "spider" not in {m.name for m in facts.mentions}:
+            names -= suspects - others - facts.strings - set(function.__code__.co_freevars)
+    return names
+
+
+def _functions(start: Any, *classes: Any) -> Iterator[FunctionType]:
     pending, seen = [start], set()
     while pending:
         value = pending.pop()
@@ -41,12 +70,11 @@ def mentioned(start: Any, *classes: Any) -> frozenset[str]:
         elif issubclass(type(value), property):
             pending.append(value.fget)
         elif type(value) is FunctionType:
-            names = set(_words(value.__code__)) - _AT_CLOSE
-            found |= names
+            yield value
+            names = _names(value)
             pending += [inspect.getattr_static(c, n, None) for c in classes for n in names]
             helpers = map(value.__globals__.get, names)
             pending += [helper for helper in helpers if _package_of(helper) == package]
-    return frozenset(found)
 
 
 def _package_of(value: Any) -> str | None:

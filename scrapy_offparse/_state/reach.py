@@ -10,6 +10,7 @@ import enum
 import inspect
 import sys
 from collections import defaultdict
+from collections.abc import Set
 from contextlib import suppress
 from importlib.util import resolve_name
 from types import FunctionType, MethodType, ModuleType
@@ -17,13 +18,12 @@ from typing import Any
 
 from scrapy import Item, Spider
 
-from scrapy_offparse._state import ambient, members, origins
-from scrapy_offparse._state.places import AMBIENT, SETTINGS, SPIDER, Place, key_of
+from scrapy_offparse._state import ambient, hazards, members, origins
+from scrapy_offparse._state.places import AMBIENT, SETTINGS, SPIDER, Place, describe, key_of
 from scrapy_offparse._state.refusal import site
-from scrapy_offparse._state.sites import Mention, Use, read
+from scrapy_offparse._state.sites import WRITES, Mention, Use, read
 
 _INTROSPECTION = frozenset({"vars", "__dict__", "getattr_static"})
-_WRITES = Use.STORE | Use.ADD | Use.ADD_AT | Use.PUT
 
 
 class Reach:
@@ -38,6 +38,7 @@ class Reach:
         self.uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
         self.global_uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
         self._on_self: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
+        self.may_make_documents = False
         self._mentions: dict[str, Mention] = {}
         self._names: set[str] = set()
         self._read: set[object] = set()
@@ -72,6 +73,17 @@ class Reach:
     def site_of(self, name: str) -> str:
         mention = self._mentions.get(name)
         return f" {site(mention.code, mention.line)}" if mention else ""
+
+    def describe(self, names: Set[str]) -> str:
+        """For a message: whose they are, and where the code has the first."""
+        known = {p[1]: describe(p) for p in self.places.values() if p[0] != AMBIENT}
+        known.update({name: describe((SPIDER, name)) for name in names & vars(self._spider).keys()})
+        first = next(filter(None, map(self.site_of, sorted(names))), "")
+        return " or ".join(known.get(name, name) for name in sorted(names)) + first
+
+    def shared_names(self) -> set[str]:
+        """Of the globals and class attributes. A job doesn't report which of those it has read."""
+        return {name for owner, name in self.places.values() if type(owner) is not str}
 
     def add_place(self, place: Place) -> None:
         self.places.setdefault(key_of(place), place)
@@ -115,11 +127,12 @@ class Reach:
             if is_users and mention.is_global:
                 self.global_uses[mention.name] |= mention.use
             known = self._mentions.get(mention.name)
-            if is_users and (not known or (mention.use & _WRITES and not known.use & _WRITES)):
+            if is_users and (not known or (mention.use & WRITES and not known.use & WRITES)):
                 self._mentions[mention.name] = mention
         if not is_users:
             return
         self._names |= facts.names
+        self.may_make_documents |= hazards.may_make_documents(function)
         for name in sorted(facts.strings):
             if name.isupper() and name in self._spider.crawler.settings:
                 self.add_place((SETTINGS, name))

@@ -34,6 +34,7 @@ class Use(enum.Flag):
 
 
 BY_ENTRY = Use.ADD_AT | Use.LOOK | Use.PUT
+WRITES = Use.STORE | Use.ADD | Use.ADD_AT | Use.PUT
 _METHODS = {
     "get": Use.LOOK,
     **dict.fromkeys(("add", "append", "discard", "extend", "update"), Use.PUT),
@@ -49,7 +50,10 @@ class Mention(NamedTuple):
     line: int | None
     is_global: bool
     on_self: bool
+    """Whether it may be an attribute of the spider, going by the name of what has it."""
     use: Use
+    is_own: bool
+    """Whether only ``self`` has it."""
 
 
 class Facts(NamedTuple):
@@ -66,6 +70,7 @@ class _File(NamedTuple):
     uses: dict[tuple[int | None, str, bool], Use]
     """By line, name, and whether that is a variable's and not an attribute's."""
     on_self: set[tuple[int | None, str]]
+    on_others: set[tuple[int | None, str]]
 
 
 def read(function: FunctionType) -> Facts:
@@ -86,7 +91,9 @@ def _read(code: CodeType, filename: str) -> Facts:
             if is_global or step.opname.endswith(("_ATTR", "LOAD_METHOD")):
                 key = line, name = lines.get(step.offset), step.argval
                 use = source.uses.get((line, name, is_global), Use.OTHER)
-                mentions.append(Mention(name, inner, line, is_global, key in source.on_self, use))
+                on_self = key in source.on_self
+                is_own = on_self and key not in source.on_others
+                mentions.append(Mention(name, inner, line, is_global, on_self, use, is_own))
             elif step.opname == "IMPORT_NAME":
                 level = steps[index - 2].argval
                 imports.add((step.argval, level if isinstance(level, int) else 0))
@@ -121,7 +128,7 @@ def _attribute_reads(code: CodeType) -> dict[int, str]:
 
 @lru_cache(maxsize=256)
 def _source(filename: str) -> _File:
-    source = _File(defaultdict(lambda: Use.NONE), set())
+    source = _File(defaultdict(lambda: Use.NONE), set(), set())
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
@@ -136,6 +143,8 @@ def _source(filename: str) -> _File:
                 source.uses[line, name, isinstance(node, ast.Name)] |= sums.get(node, use)
                 if isinstance(node, ast.Attribute) and _is_self(node.value):
                     source.on_self.add((line, name))
+                if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
+                    source.on_others.add((line, name))
     return source
 
 
@@ -150,7 +159,7 @@ def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use
                 return Use.OTHER, node
             is_blind = isinstance(context, ast.Store) and not isinstance(outer, ast.AugAssign)
             use = Use.PUT if is_blind else Use.LOOK
-            return (use if isinstance(context, ast.Load) else use | Use.PUT), parent
+            return (use | Use.PUT if _is_changed(parent, parents) else use), parent
         case ast.Compare(_, [ast.In() | ast.NotIn()], [container]) if container is node:
             return Use.LOOK, parent
         case ast.Call(ast.Name("len"), [argument], []) if argument is node:
@@ -164,6 +173,18 @@ def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use
         case ast.Attribute(_, method) if getattr(outer, "func", None) is parent:
             return _METHODS.get(method, Use.OTHER), outer
     return Use.OTHER, node
+
+
+def _is_changed(entry: ast.Subscript, parents: Any) -> bool:
+    """Whether an entry, or something inside it, is plainly written to."""
+    match parents.get(entry):
+        case _ if not isinstance(entry.ctx, ast.Load):
+            return True
+        case ast.Subscript(value) as inner if value is entry:
+            return _is_changed(inner, parents)
+        case ast.Attribute(_, method):
+            return Use.PUT in _METHODS.get(method, Use.NONE)
+    return False
 
 
 def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:

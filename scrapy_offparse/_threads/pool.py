@@ -98,7 +98,7 @@ class Threads:
             self.give_up(str(error) or type(error).__name__)
         if not job.has_run:
             raise NoThreads
-        self._ledger.timed(job.waited, job.worked)
+        self._ledger.timed(job.waited, job.worked, job.worked)
         result: _T = job.take()
         return result
 

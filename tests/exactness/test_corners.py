@@ -3,7 +3,7 @@
 import pytest
 
 from tests.crawling import beside_stock, crawl
-from tests.exactness.spiders.corners import Corners, Noted, Vouched
+from tests.exactness.spiders.corners import Corners, Exporting, Noted, Vouched
 
 HOME = "tests.exactness.spiders.corners"
 
@@ -28,13 +28,15 @@ def test_the_whole_output_is_stocks(crawls):
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        ("read_by_a_pipeline", "changes current, which Reader may read"),
-        ("read_through_a_method", "changes row, which Asker may read"),
+        ("read_by_a_pipeline", "changes self.current ("),
+        ("read_through_a_method", "which Asker may read"),
         ("endless_retries", "opens a connection"),
         ("amount_that_fails", "needs all of self.totals"),
         ("sum_inside_a_sum", "needs all of"),
         ("cached_by_chance", "adds to the cache of run_id"),
-        ("written_by_lxml", "writes a file through lxml"),
+        ("written_by_lxml", "write a file through lxml"),
+        ("document_from_a_helper", "write a file through lxml"),
+        ("document_found_late", "write a file through lxml"),
     ],
 )
 def test_the_first_page_runs_on_the_reactor(crawls, case, cause):
@@ -51,6 +53,12 @@ def test_marked_callbacks_run_once_and_in_workers(site, tmp_path):
     assert len(ours.items) == 16 and ours.places() == {"process"}
     assert len(journal.read_text().split()) == 4
     assert len((tmp_path / "journal.connections").read_text().split()) == 1
+
+
+def test_a_marked_callback_cannot_set_the_environment(site):
+    ours = crawl(Exporting, "process", start_urls=site.pages(1))
+    (error,) = ours.errors
+    assert "changes os.environ" in str(error) and not ours.items
 
 
 def test_a_file_that_is_written_while_a_job_reads_it_is_a_conflict(site, tmp_path):

@@ -14,7 +14,7 @@ from tests.crawling import POOLS, is_gone, python, wait_until
 from tests.neighbours.test_redis import running
 
 
-@pytest.mark.parametrize("pool", POOLS)
+@pytest.mark.parametrize("pool", [*POOLS, "auto"])
 def test_a_cancelled_job_leaves_no_worker(example, tmp_path, port, pool):
     assert python("setup.py", "bdist_egg", cwd=example).returncode == 0
     (egg,) = example.glob("dist/*.egg")
@@ -38,16 +38,17 @@ def test_a_cancelled_job_leaves_no_worker(example, tmp_path, port, pool):
         call("POST", "addversion", data={**project, "version": 1}, files={"egg": egg.read_bytes()})
         settings = [f"OFFPARSE_POOL={pool}", "OFFPARSE_WORKERS=2", "OFFPARSE_MIN_SIZE=0"]
         settings += ["DOWNLOAD_DELAY=0.1", "LOG_LEVEL=DEBUG"]
-        job = call("POST", "schedule", data={**project, "spider": "catalog", "setting": settings})
-        log = home / "logs" / "example" / "catalog" / f"{job['jobid']}.log"
+        spider = "ratings" if pool == "auto" else "catalog"
+        job = call("POST", "schedule", data={**project, "spider": spider, "setting": settings})
+        log = home / "logs" / "example" / spider / f"{job['jobid']}.log"
         wait_until(lambda: log.exists() and log.read_text().count("Scraped from") > 9)
         family = psutil.Process(scrapyd.pid).children(recursive=True)
-        assert len(family) == (3 if pool == "process" else 1)
+        assert len(family) == (1 if pool == "thread" else 3)
         call("POST", "cancel", data={**project, "job": job["jobid"]})
         wait_until(lambda: call("GET", "listjobs", params=project)["finished"])
         wait_until(lambda: all(map(is_gone, family)), seconds=2)
 
     text = log.read_text()
     assert "'finish_reason': 'shutdown'" in text and "ERROR" not in text
-    stat = "callbacks/process" if pool == "process" else "trees/built"
+    stat = "trees/built" if pool == "thread" else "callbacks/process"
     assert int(re.search(rf"'offparse/{stat}': (\d+)", text)[1]) >= 9

@@ -5,6 +5,7 @@ import time
 
 import scrapy
 from scrapy.http import Response
+from scrapy.spiders import CSVFeedSpider, XMLFeedSpider
 from scrapy.utils import trackref
 
 from scrapy_offparse import in_worker, on_reactor
@@ -121,3 +122,26 @@ class Hoarding(scrapy.Spider):
 def pages_alive():
     everything = (each for live in trackref.live_refs.values() for each in live)
     return [each for each in everything if isinstance(each, Response)]
+
+
+class Waiting(scrapy.Spider):
+    name = "waiting"
+
+    async def parse(self, response):
+        await asyncio.sleep(0.001)
+        time.sleep(0.05)
+        yield item(response)
+
+
+class Entries(XMLFeedSpider):
+    name, itertag = "entries", "entry"
+
+    def parse_node(self, response, node):
+        return {"text": node.xpath("text()").get(), "at": here()}
+
+
+class Rows(CSVFeedSpider):
+    name = "rows"
+
+    def parse_row(self, response, row):
+        return {**row, "at": here()}

@@ -174,6 +174,10 @@ class Client:
             raise WorkerCrashed(
                 f"The worker died ({', then '.join(job.deaths)}) running {subject}."
             )
+        if end is End.TIMED_OUT and job.spool and not work.loan.terms.vouched:
+            # It may be waiting for something that only its output sets off.
+            refusal = Refused("was still yielding after OFFPARSE_TIMEOUT")
+            job.result, end = [plain.dumps(refusal), b""], End.DONE
         if end is End.TIMED_OUT:
             raise WorkerTimeout(
                 f"The worker was killed after OFFPARSE_TIMEOUT ({self._config.timeout:g} s) "
@@ -197,6 +201,7 @@ class Client:
             logger.debug("Unpacking for %s failed.", work.name, exc_info=True)
             done = Refused(f"yields something that can't be unpickled ({error!r})")
         if isinstance(done, Refused):
+            done = done._replace(reason=done.reason + work.loan.reach.site_of(done.about))
             work.loan.terms.whole.update([done.whole] if done.whole is not None else [])
             if done.traceback:
                 logger.debug("%s failed in a worker:\n%s", work.name, done.traceback)
@@ -205,7 +210,7 @@ class Client:
         if not isinstance(done, Done):
             return done
         assert isinstance(report, Report)
-        self._ledger.timed(job.waited, job.worked)
+        self._ledger.timed(job.waited, job.worked, report.seconds)
         pieces = iter([done.piece]) if done.piece else self._unspool(job.spool, lent.known)
         return Accepted(report, pieces, 0.0)
 
@@ -228,7 +233,11 @@ class Client:
         shared: list[Shared] = []
         answer: object
         try:
-            answer = self._look_up(lent, shared, *plain.loads(question))
+            topic, owner, name = plain.loads(question)
+            if topic is Topic.OBJECTION:
+                answer = (reason := work.objection(name)) and Refused(reason, excusable=True)
+            else:
+                answer = self._look_up(lent, shared, topic, owner, name)
         except NeedsReactor as refusal:
             answer = Refused.of(refusal)
         except Exception:  # the worker waits for an answer, whatever happens

@@ -55,7 +55,7 @@ def commit(
     if lent.parts:
         lent.known.add(ENTRIES, {index: part[2] for index, part in enumerate(lent.parts)})
     done: Done = pickling.unpack(lender, data, lent.known)[0]
-    if done.writes and (obstacle := _obstacle(lent, report, done.writes)):
+    if (done.writes or report.tables) and (obstacle := _obstacle(lent, report, done.writes)):
         return obstacle
     for function, args in done.cache_hits:
         function(*args)  # a bounded cache drops what was used least recently

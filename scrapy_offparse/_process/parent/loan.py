@@ -108,7 +108,7 @@ class Loan:
 
     def more(self, place: Place, lots: Sequence[Lot], known: Known) -> Lot:
         """A place that a running job has asked for, and what it leads to."""
-        was_quick, lot = self.terms.is_quick, None
+        basis, lot = self.terms.basis(), None
         sent = {key: form for each in lots for key, form in each.sent.items()}
         had = {id(owner) for each in lots for owner, _ in each.sizes}
         self.reach.add_place(place)
@@ -118,7 +118,7 @@ class Loan:
             lot = self._pack(
                 places, known, [o for k, o in self.reach.owners.items() if k not in had]
             )
-        outdated = was_quick != self.terms.is_quick or any(
+        outdated = basis != self.terms.basis() or any(
             form in (Counted, Tabled)
             and type(self.terms.form_of(each, self._read(each))) is not form
             for key, each in self.reach.places.items()
@@ -216,6 +216,7 @@ class Loan:
                 return unpicklable  # and so @in_worker would be bad advice
             return f"uses {label}, which holds {error}" if str(error)[:2] == "a " else str(error)
         except Exception:  # any object's own hooks may run here
+            logger.debug("Pickling %s failed.", label, exc_info=True)
             return unpicklable
         if size:
             size[0] = len(data)

@@ -39,6 +39,10 @@ class Terms:
     def is_quick(self) -> bool:
         return self._quick and not self._reach.inspects_types
 
+    def basis(self) -> object:
+        """What was lent on another basis has to be lent again."""
+        return self.is_quick, self._reach.may_make_documents
+
     def form_of(self, place: Place, value: Any) -> Any:
         """The value, or what is sent in its stead."""
         if (unfit := self.unfit.get(key_of(place))) and unfit[0] is value:
@@ -75,7 +79,8 @@ class Terms:
             or factory not in (None, *tables.FACTORIES)
         ):
             return None
-        if not use & (Use.PUT | Use.ADD_AT) and (len(value) <= _SMALL or Use.LOOK not in use):
+        is_written = use & (Use.PUT | Use.ADD_AT) or (factory and Use.LOOK in use)
+        if not is_written and (len(value) <= _SMALL or Use.LOOK not in use):
             return None
         is_mirrored = Use.LOOK in use
         if is_mirrored and not self._lender.mirror(token, value).current():
@@ -95,7 +100,10 @@ class Terms:
         return not has_hooks and (is_spider or not self._reach.introspects)
 
     def of_function(self, function: FunctionType) -> str | None:
-        if reason := hazards.in_function(function):
+        reason = hazards.in_function(function)
+        if not reason and self._reach.may_make_documents:
+            reason = hazards.with_documents(function)
+        if reason:
             if not self.vouched:
                 return reason
             self.is_unrepeatable = True

@@ -112,6 +112,8 @@ class Topic(enum.Enum):
     MEMBER = enum.auto()
     CLASS = enum.auto()
     MODULE = enum.auto()
+    OBJECTION = enum.auto()
+    """Whether a job may go on, given its report so far in place of a name."""
 
 
 @dataclass
@@ -161,7 +163,8 @@ class Refused(NamedTuple):
     whole: int | None = None
     """The token of a table or counter that should have been lent as it is."""
     traceback: str | None = None
+    about: str = ""
 
     @classmethod
     def of(cls, refusal: NeedsReactor) -> Refused:
-        return cls(str(refusal), refusal.excusable, refusal.passing)
+        return cls(str(refusal), refusal.excusable, refusal.passing, about=refusal.about)

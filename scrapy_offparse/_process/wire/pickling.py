@@ -14,6 +14,7 @@ import json
 import marshal
 import pickle
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from importlib import import_module
 from types import (
@@ -188,6 +189,8 @@ class _Pickler(pickle.Pickler):
             raise TypeError(f"cannot pickle {cls.__name__!r} object")
         if cls is memoryview and self._exact:
             raise CannotTravel("a memoryview, which would arrive as bytes")
+        if cls in _VIEWS and self._exact:  # cloudpickle would cut it off from its dict
+            return _VIEWS[cls], tuple(gc.get_referents(value))
         if reduce := _REDUCERS.get(cls):
             return reduce(value)
         return self._instance(value, cls)
@@ -200,7 +203,13 @@ class _Pickler(pickle.Pickler):
         singleton = origins.singleton(value)  # libraries compare their sentinels by identity
         if singleton:
             self._library(singleton[0])
-        return (rebuild.attribute, singleton) if singleton else NotImplemented
+            return rebuild.attribute, singleton
+        if _is_plain(cls):
+            return _reduce_plain(value)
+        is_own_dict = issubclass(cls, dict) and cls.__dictoffset__ and vars(value) is value
+        if is_own_dict and self._exact:
+            raise CannotTravel(f"a {cls.__name__}, which is its own __dict__")
+        return NotImplemented
 
     def _library(self, module: str | None) -> None:
         if self._vetting and module and (reason := self._vetting.of_library(module)):
@@ -284,6 +293,21 @@ def _flaw_of_copies(cls: type) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_plain(cls: type) -> bool:
+    """Whether it is the user's, and pickle would copy its ``__dict__`` into another."""
+    hooks = (*PICKLING_HOOKS, "__setstate__")
+    has_hooks = any(getattr(cls, name, None) is not getattr(object, name, None) for name in hooks)
+    is_users = not origins.is_library_code(cls) and cls not in copyreg.dispatch_table
+    return is_users and bool(cls.__dictoffset__) and not has_hooks
+
+
+def _reduce_plain(value: Any) -> Reduced:
+    make, arguments, state, items, pairs = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    state = object.__getattribute__(value, "__dict__"), state[1] if type(state) is tuple else {}
+    return make, arguments, state, items, pairs, rebuild.adopt
+
+
 def _is_written_by_user(function: FunctionType) -> bool:
     return origins.is_user_function(function) and function.__code__.co_filename[0] != "<"
 
@@ -323,6 +347,11 @@ _REDUCERS: dict[type, Callable[[Any], Reduced]] = {
     QuickExtractor: lambda each: (copyreg.__newobj__, (LinkExtractor,), vars(each)),  # type: ignore[attr-defined]
     functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
     json.JSONDecoder: _reduce_decoder,
+}
+_VIEWS = {
+    type(getattr(cls(), name)()): getattr(cls, name)
+    for cls in (dict, OrderedDict)
+    for name in ("keys", "values", "items")
 }
 _WELL_KNOWN = frozenset(
     map(id, (Request, *(v for v in vars(rebuild).values() if isinstance(v, FunctionType))))

@@ -121,6 +121,13 @@ def fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str,
     function.__globals__.update(state[1])
 
 
+def adopt(instance: object, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    """Makes that very dict its ``__dict__``, since other objects may hold it too."""
+    object.__setattr__(instance, "__dict__", state[0])
+    for name, value in state[1].items():
+        setattr(instance, name, value)
+
+
 def cell() -> CellType:
     return CellType()
 

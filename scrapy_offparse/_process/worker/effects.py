@@ -68,7 +68,7 @@ class Effects:
     def __init__(self) -> None:
         self.thread = _Thread()
         self.is_vouched = self.forbids_threads = False
-        self.happened = False
+        self.happened = self.sets_environment = False
         self.read: dict[str, files.Signature] = {}
         self._temporary: list[str] = []
         self._harmless: set[str] = set()
@@ -100,6 +100,10 @@ class Effects:
             return
         if module:
             return _at_import(module, event, args)
+        if event in ("os.putenv", "os.unsetenv"):
+            self.sets_environment |= _is_called_by_the_user()
+            if not self.is_vouched:
+                refuse("changes os.environ")
         if self.is_vouched and not self.thread.is_stray:
             self.happened = True
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
@@ -157,6 +161,13 @@ def _at_import(module: str, event: str, args: tuple[Any, ...]) -> None:
     if event in _NOT_AT_IMPORT:
         action = f"opens {args[0]} for writing" if event == "open" else _WORDS[event]
         refuse(f"uses {module}, which {action} when it is imported")
+
+
+def _is_called_by_the_user() -> bool:
+    frame: Any = sys._getframe(3)
+    while frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    return origins.is_user_module(frame.f_globals.get("__name__") or "builtins")
 
 
 def _is_a_library_importing() -> bool:

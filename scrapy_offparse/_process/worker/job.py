@@ -121,7 +121,7 @@ class Runner:
         call, objects = borrower.unpack(data)
         borrower.transaction.known.add(CALL, objects)
         borrower.vouched = self._finder.is_vouched = self.effects.is_vouched = call.vouched
-        self.effects.happened = self._finder.acted_unseen = False
+        self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
         if self._finder.loaded != self._loaded_at_last_job:
             self._loaded_at_last_job = self._finder.loaded
             self._surroundings.forget_seeds()
@@ -197,14 +197,19 @@ class Runner:
     def _drain(
         self, results: Iterator[Any], recording: Recording, spool: Spool, size: int
     ) -> Journal:
-        lent, most = self._borrower.transaction.known.references, _OUTPUTS_HELD
+        borrower, most = self._borrower, _OUTPUTS_HELD
+        lent = borrower.transaction.known.references
         while True:
-            journal, recording.finished = Journal(lent), True
+            journal, recording.finished = Journal(lent, is_strict=not borrower.vouched), True
             drain(results, recording, journal, most, _BYTES_HELD + 4 * size)
+            if journal.obstacle:
+                refuse(journal.obstacle, excusable=True)
             if (spool.pieces or not recording.finished) and journal.rewinds:
                 refuse(_REUSES, excusable=True)
             if recording.finished:
                 return journal
+            if not spool.pieces and not borrower.vouched:  # it may never end
+                borrower.request(Topic.OBJECTION, None, borrower.transaction.report)
             del journal
             outputs, effects = recording.outputs, recording.effects
             for first in range(0, len(outputs), _OUTPUTS_IN_A_PIECE):
@@ -225,7 +230,8 @@ class Runner:
         """Refuses if the job has left a trace in the process, or depends on one."""
         report = self._borrower.transaction.report
         in_output = self._capture.stop()
-        changed = self._surroundings.changed(vouched=call.vouched)
+        on_purpose = self.effects.sets_environment
+        changed = self._surroundings.changed(vouched=call.vouched, on_purpose=on_purpose)
         if refusals:
             raise refusals[0]
         if self._has_strays():

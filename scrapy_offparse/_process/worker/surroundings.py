@@ -15,7 +15,7 @@ from scrapy_offparse._state import ambient, randomness
 from scrapy_offparse._state.kinds import Fixture
 from scrapy_offparse._state.refusal import refuse
 
-# Marked work has always been free to change these.
+# Marked work is free to change these, as libraries do.
 _VOUCHED_FOR = (
     *(ambient.ENVIRONMENT, ambient.TIME_ZONE, ambient.XPATH_FUNCTIONS, "sys.path", "sys.argv"),
     *("the socket timeout", "the limit on digits"),
@@ -58,12 +58,14 @@ class Surroundings:
         self._set = lent
         self._random, self._numpy = random.getstate(), randomness.numpy_state()
 
-    def changed(self, *, vouched: bool) -> str | None:
+    def changed(self, *, vouched: bool, on_purpose: bool) -> str | None:
+        """``on_purpose`` says that the user's own code has set a variable of the environment."""
         self._clean_thread = threading.current_thread()
         for name, (read, write) in ambient.ACCESS.items():
             if (write or name == ambient.XPATH_FUNCTIONS) and read() != self._set[name]:
                 self._xpath_functions = self._clean_thread = None
-                if not (vouched and name in _VOUCHED_FOR):
+                is_lost = on_purpose and name == ambient.ENVIRONMENT
+                if is_lost or not (vouched and name in _VOUCHED_FOR):
                     return name
         return None
 

@@ -115,10 +115,10 @@ class Transaction:
 
     def _edits(self, *, of_code: bool) -> dict[int, list[Edit]]:
         found = {}
-        for index, (label, _, watch) in enumerate(self._watches):
+        for index, (label, names, watch) in enumerate(self._watches):
             edits = watch.edits() if of_code or not watch.is_code else []
             if edits is None or not all(map(self._can_be_found, edits)):
-                refuse(f"changes {label} in a way that can't be copied back")
+                refuse(f"changes {label} in a way that can't be copied back", about=max(names))
             if edits:
                 found[index] = edits
         return found
@@ -137,7 +137,7 @@ class Transaction:
                 continue  # the end of a sum
             is_dunder = name.startswith("__") and name.endswith("__")
             if is_dunder or issubclass(type(value), Guard | Unlent | Sum | TableProxy):
-                refuse(f"changes {describe(place)} in a way that can't be copied back")
+                refuse(f"changes {describe(place)} in a way that can't be copied back", about=name)
             found[key_of(place)] = place, value
         return list(found.values())
 

@@ -20,6 +20,7 @@ from tests.spiders import shelf
 from tests.spiders.common import Cases, case_item, number
 
 HEADING = CSSSelector("h1")
+NOWHERE = os.devnull
 TOTAL = 0
 
 
@@ -84,8 +85,19 @@ class Corners(Cases):
         yield case_item(response, run=run_id())
 
     def case_written_by_lxml(self, response):
-        etree.parse(io.BytesIO(b"<a/>")).write(os.devnull)
+        etree.parse(io.BytesIO(b"<a/>")).write(NOWHERE)
         yield case_item(response)
+
+    def case_document_from_a_helper(self, response):
+        self.document(response).write(NOWHERE)
+        yield case_item(response)
+
+    def case_document_found_late(self, response):
+        getattr(self, "".join(["docu", "ment"]))(response).write(NOWHERE)
+        yield case_item(response)
+
+    def document(self, response):
+        return response.selector.root.getroottree()
 
     def case_own_frames(self, response):
         name = self.caller()
@@ -146,6 +158,13 @@ class Vouched(Cases):
 
     def grow(self, response):
         setattr(self, f"seen_{number(response)}", True)
+
+
+class Exporting(Cases):
+    @in_worker
+    def case_exports(self, response):
+        os.environ.update(SHOP_TOKEN="lost")
+        yield case_item(response)
 
 
 class Noted(Spider):
