@@ -24,7 +24,7 @@ def test_any_spider_gets_its_trees_from_the_pool(site, reactor):
     assert ours.stats["offparse/worker_seconds"] > 0 < ours.stats["offparse/queue_seconds"]
     start, close = ours.said()
     assert start == "Parsing in 2 threads, for pages of 0 bytes or more."
-    assert close.endswith("s of CPU time off the reactor, in 20 jobs.")
+    assert close.endswith("s of work off the reactor, in 20 jobs.")
 
 
 def test_what_needs_no_tree_is_skipped_and_counted(site):
