@@ -31,7 +31,7 @@ class Witness(logging.Handler):
             crawler.signals.connect(getattr(self, name), getattr(signals, name))
 
     def write(self, kind, value):
-        print(json.dumps([kind, value], default=repr), file=self.file, flush=True)
+        self.file.write(json.dumps([kind, value], default=repr).encode() + b"\n")
 
     def item_scraped(self, item):
         self.write("items", {**ItemAdapter(item).asdict(), "class": type(item).__name__})
@@ -83,7 +83,8 @@ def main(job_file, result_file):
     warnings.simplefilter("default")
     is_asyncio = "asyncio" in settings.get("TWISTED_REACTOR", "asyncio")
     process = (AsyncCrawlerProcess if is_asyncio else CrawlerProcess)(settings)
-    with open(result_file, "w") as file:
+    # Unbuffered, because Scrapy logs in its signal handler, which may interrupt a write.
+    with open(result_file, "wb", buffering=0) as file:
         witnesses = []
         for spider in job["spiders"]:
             crawler = process.create_crawler(load_object(spider))
