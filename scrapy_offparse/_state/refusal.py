@@ -44,9 +44,17 @@ _MOST_IGNORED, _LONGEST_IGNORED = 1000, 0.5
 
 
 def refuse(
-    reason: str, *, excusable: bool = False, passing: bool = False, about: str = ""
+    reason: str,
+    *,
+    excusable: bool = False,
+    passing: bool = False,
+    about: str = "",
+    cause: Exception | None = None,
 ) -> NoReturn:
-    """Stop the running job, naming the line of the user's code that it has reached."""
+    """Stop the running job, naming the line of the user's code that it has reached.
+
+    The traceback of ``cause`` goes to the DEBUG log.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame and not origins.is_user_module(frame.f_globals.get("__name__") or "builtins"):
         frame = frame.f_back
@@ -58,7 +66,7 @@ def refuse(
     ignored_for = refusals[-1].time - refusals[0].time
     if on_ignored and (len(refusals) > _MOST_IGNORED or ignored_for > _LONGEST_IGNORED):
         on_ignored[0](refusals[0])
-    raise refusals[-1]
+    raise refusals[-1] from cause
 
 
 def with_site(reason: str, function: object) -> str:

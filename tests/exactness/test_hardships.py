@@ -1,6 +1,7 @@
 """A machine that denies threads, memory or time costs no page, and what goes wrong is named."""
 
 import os
+import re
 import time
 
 import pytest
@@ -8,7 +9,15 @@ import scrapy
 
 from tests.crawling import Crawl, as_options, beside_stock, crawl, python, settings_for, wait_until
 from tests.exactness.cases import REACTOR, WORKER, places_of, posix_only
-from tests.exactness.spiders.faults import Borrowing, Capped, Closes, Held, Plain, Threadless
+from tests.exactness.spiders.faults import (
+    Borrowing,
+    Capped,
+    Closes,
+    Held,
+    Plain,
+    Threadless,
+    Unsendable,
+)
 
 TAGS = """
 def tag(text):
@@ -108,6 +117,20 @@ def test_a_value_that_cannot_come_back_is_named_by_field_and_type(borrowing):
 
 def test_a_memoryview_does_not_come_back_as_bytes(borrowing):
     assert places_of(borrowing, "memoryview") == REACTOR
+
+
+def test_an_error_that_sends_a_job_home_has_its_traceback_in_the_debug_log(site):
+    crawls = beside_stock(Unsendable, "process", start_urls=site.pages(1), LOG_LEVEL="DEBUG")
+    errors = {
+        "carried": "cannot pickle '_thread.lock' object",
+        "looked_up": "missing 1 required positional argument: 'code'",
+        "yielded": "cannot pickle 'HtmlElement' object",
+    }
+    entries = re.split(r"\n(?=\d{4}-)", crawls[1].stderr)
+    tracebacks = [each for each in entries if "DEBUG" in each and "Traceback" in each]
+    for case, error in errors.items():
+        assert places_of(crawls, case) == REACTOR
+        assert any(f"Unsendable.case_{case}" in each and error in each for each in tracebacks)
 
 
 def test_a_setting_in_lower_case_gets_a_warning(site, tmp_path):

@@ -38,7 +38,7 @@ from scrapy_offparse._process.wire.messages import (
 from scrapy_offparse._state import origins
 from scrapy_offparse._state.places import SETTINGS, SPIDER, describe
 from scrapy_offparse._state.refusal import NeedsReactor
-from scrapy_offparse._stats import Ledger, logger
+from scrapy_offparse._stats import Ledger, logger, printable
 from scrapy_offparse._threads.pool import Loop
 from scrapy_offparse.errors import WorkerCrashed, WorkerTimeout
 
@@ -138,6 +138,7 @@ class Client:
             try:
                 parcel = loan.pack_call(call, known)
             except Exception as error:  # any object's own hooks may run here
+                logger.debug("Packing the call of %s failed.", work.name, exc_info=True)
                 raise NeedsReactor(
                     _blame(loan, response.request if response else None, error)
                 ) from error
@@ -204,7 +205,8 @@ class Client:
             done = done._replace(reason=done.reason + work.loan.reach.site_of(done.about))
             work.loan.terms.whole.update([done.whole] if done.whole is not None else [])
             if done.traceback:
-                logger.debug("%s failed in a worker:\n%s", work.name, done.traceback)
+                lines = "".join(f"\n  {printable(line)}" for line in done.traceback.splitlines())
+                logger.debug("%s failed in a worker:%s", work.name, lines)
         if not isinstance(done, Done) or lent.is_outdated_by(done.writes):
             work.loan.distrust()
         if not isinstance(done, Done):

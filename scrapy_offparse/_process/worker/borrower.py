@@ -213,7 +213,8 @@ class Borrower(rebuild.Side):
                 elif not self.vouched:
                     refuse(f"is the first to import {owner}", passing=True)
             except Exception as error:  # the callback's own handlers must not see this
-                refuse(f"needs {describe(place)}, which a worker can't load ({error!r})")
+                reason = f"needs {describe(place)}, which a worker can't load ({error!r})"
+                refuse(reason, cause=error)
             finally:
                 self._is_running = True
 

@@ -121,9 +121,10 @@ class Capture(logging.Handler):
         try:
             data = pickling.pack(borrower, _with_errors(value, borrower), known, exact=True).data
             pickling.unpack(borrower, data, known)
-        except Exception:  # any object's own hooks may run here
+        except Exception as error:  # any object's own hooks may run here
             if inspected and not borrower.vouched:
-                refuse("logs an object that can't be pickled, for a handler or filter to read")
+                reason = "logs an object that can't be pickled, for a handler or filter to read"
+                refuse(reason, cause=error)
             return None
         return pickling.Later(rebuild.nested, data)
 

@@ -94,6 +94,8 @@ class Runner:
             return self._run(key, restless, call, body)
         except NeedsReactor:
             refusal = Refused.of(refusals[0])
+            if (cause := refusals[0].__cause__) is not None:
+                refusal = refusal._replace(traceback="".join(traceback.format_exception(cause)))
         except BaseException as error:  # the user's own unpickling hooks and imports run here
             reason = f"needs something that a worker can't load ({type(error).__name__}: {error})"
             refusal = Refused(

@@ -57,7 +57,7 @@ class Spool:
                 borrower, value, known, exact=not borrower.vouched, referred=self.referred
             )
         except Exception as error:  # any object's own hooks may run here
-            refuse(self._blame(recording, error))
+            refuse(self._blame(recording, error), cause=error)
         if moved and not moved.isdisjoint(map(id, parcel.objects.values())):
             # Something else refers to a request, so it must be one object.
             return self.pack(recording, wrap, as_rows=False)
@@ -72,7 +72,7 @@ class Spool:
         try:  # the earlier pieces will have been played by the time that this one is loaded
             pickling.unpack(self._borrower, parcel.data, known)
         except Exception as error:  # any object's own hooks may run here
-            refuse(f"yields something that can't be unpickled ({error!r})")
+            refuse(f"yields something that can't be unpickled ({error!r})", cause=error)
         data, objects = parcel.data, parcel.objects
         self._bytes += len(data)
         if self._bytes > _LARGEST:

@@ -79,3 +79,31 @@ class Borrowing(Laps, OffloadSpider):
 
     def case_memoryview(self, response):
         yield told(response, memoryview(response.body))
+
+
+class OneWay(Exception):
+    """Can be pickled but not unpickled, since its arguments are not those of its base."""
+
+    def __init__(self, text, code):
+        super().__init__(text)
+        self.code = code
+
+
+class Unsendable(Laps, OffloadSpider):
+    """Each case meets an error in pickling or unpickling, at another step of its trip."""
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.kept_late = OneWay("kept", 7)
+
+    def extras(self, case):
+        return {"meta": {"lock": threading.Lock()}} if case == "carried" else {}
+
+    def case_carried(self, response):
+        yield told(response, response.meta["lock"].locked())
+
+    def case_looked_up(self, response):
+        yield told(response, getattr(self, "_".join(["kept", "late"])).code)
+
+    def case_yielded(self, response):
+        yield told(response, response.selector.root)
