@@ -18,6 +18,7 @@ from tests.spiders.costs import (
     Pinned,
     Rows,
     Several,
+    SlowToStart,
     Waiting,
 )
 from tests.spiders.links import Ruled
@@ -45,6 +46,12 @@ def test_a_table_is_copied_only_once_that_is_worth_it(site, entries, is_copied):
     options = {"entries": entries, "pause": 0.11, **DEFAULTS}
     ours = like_stock(Burdened, "auto", start_urls=site.pages(6), **options)
     assert ("process" in ours.places()) is is_copied
+
+
+def test_one_slow_page_does_not_send_all_others_at_any_price(site):
+    options = {"entries": 1_000_000, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
+    ours = like_stock(SlowToStart, "auto", start_urls=site.pages(200), **options)
+    assert 0 < ours.stats["offparse/callbacks/process"] < 60
 
 
 def test_a_large_page_that_costs_nothing_starts_no_worker(site):

@@ -35,6 +35,7 @@ class Costs:
     _trip: _Mean = field(default_factory=_Mean)
     _trips: int = 0
     _last_trip: float = 0.0
+    _packings: tuple[float, float] = (0.0, 0.0)
     _slow_for: int = 0
     credit: float = 0.0
     """The reactor time that workers would have saved lately."""
@@ -49,9 +50,9 @@ class Costs:
         if not work:
             return None
         guess = _FIRST_GUESS + size * _PER_BYTE
-        if not self._trip.count:
-            return work.value - guess
-        trip = self._trip.value + _UNMEASURED
+        trip = self._trip.value + _UNMEASURED if self._trip.count else guess
+        # Packing shows at once what large state costs, and also for jobs that are then discarded.
+        trip = max(trip, min(self._packings))
         # A costly trip may have become cheap. Finding out takes at most a hundredth of the time.
         is_due = time.monotonic() - self._last_trip > 0.5 + 100 * trip
         return work.value - (min(trip, guess) if is_due else trip)
@@ -63,8 +64,8 @@ class Costs:
         self._slow_for = _PAGES_REMEMBERED if seconds > _SLOW else self._slow_for - 1
         self.credit = max(0.0, self.credit + work - _FIRST_GUESS - size * _PER_BYTE)
 
-    def note_departure(self) -> None:
-        self._last_trip = time.monotonic()
+    def note_departure(self, packing: float) -> None:
+        self._last_trip, self._packings = time.monotonic(), (self._packings[1], packing)
 
     def note_trip(self, overhead: float, outputs: int) -> None:
         self._trips += 1

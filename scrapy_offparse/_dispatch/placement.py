@@ -27,7 +27,9 @@ REACTOR = "reactor"
 # Starting a worker costs about five times this much CPU time, but mostly on another core.
 _CREDIT_TO_START = 0.08
 # Several times what copying an entry costs, since nobody knows how much of the crawl is left.
-_CREDIT_PER_ENTRY = 10e-6
+_CREDIT_PER_ENTRY, _MARGIN = 10e-6, 5
+# What a trip may lose, to keep the odd slow page off the reactor.
+_PREMIUM = 0.005
 _HEAVY_BYTES, _HEAVY_SECONDS = 1 << 18, 0.1
 
 
@@ -121,9 +123,9 @@ class Placement:
         return by_cost
 
     def _by_cost(self, costs: Costs, size: int) -> Decision:
-        if self._config.offload_all or costs.is_slow:
-            return Decision(PROCESS)
         gain, cheap = costs.gain(size), "costs less than the trip to a worker"
+        if self._config.offload_all or (costs.is_slow and (gain or 0) > -_PREMIUM):
+            return Decision(PROCESS)
         if self._config.pool == PROCESS:
             # An idle reactor loses nothing by a trip, and is then safe from the odd slow page.
             is_cheap = self._load.is_busy and gain is not None and gain < 0
@@ -143,7 +145,7 @@ class Placement:
     def _can_afford(self, history: History) -> bool:
         if self._config.pool != AUTO or self._config.offload_all or history.setbacks.sent:
             return True
-        return history.costs.is_slow or history.costs.credit >= history.price
+        return history.costs.credit * (_MARGIN if history.costs.is_slow else 1) >= history.price
 
     def _hazard(self, callback: Callback, history: History) -> str | None:
         """What its own code shows. A hazard in a helper stops only the jobs that call it."""

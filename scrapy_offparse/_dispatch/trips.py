@@ -52,6 +52,11 @@ class Trips:
         self, callback: Callback, response: Response, late_depth: bool
     ) -> Played | Elsewhere:
         offloader, size = self._offloader, len(response.body)
+        assert response.request
+        # Responses that came together were all decided before the first was packed.
+        decision = self._placement.decide(callback, response.request, size)
+        if decision.where != PROCESS:
+            return Elsewhere(decision)
         history, outcome = self._placement.histories[callback.key], None
         ticket = history.setbacks.ticket()
         if client := offloader.workers.start():
@@ -61,7 +66,7 @@ class Trips:
             work = Work(callback.name, loan, callback.entry, response)
             work.objection = partial(self._objection, loan)
             work.late_depth, work.fingerprint = late_depth, self._delivery.is_unseen()
-            history.costs.note_departure()
+            work.on_packed = history.costs.note_departure
             try:
                 with self._delivery.under_way(response):
                     outcome = await offloader.in_process(client, work)
@@ -72,7 +77,6 @@ class Trips:
             history.setbacks.note_success(ticket)
             return self._accept(callback, response, outcome, is_unseen=work.fingerprint)
         if outcome is None:
-            assert response.request
             return Elsewhere(
                 self._placement.decide(callback, response.request, size, without_workers=True)
             )

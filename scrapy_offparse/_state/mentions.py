@@ -8,7 +8,7 @@ from functools import cache
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from scrapy_offparse._state import tables
+from scrapy_offparse._state import sizes
 from scrapy_offparse._state.sites import WRITES, Use, read
 
 _AT_CLOSE = frozenset({"close_spider", "spider_closed"})
@@ -22,7 +22,7 @@ def entries_named_by(function: FunctionType, spider: object) -> int:
     names = mentioned(function, cls)
     values = [inspect.getattr_static(spider, name, None) for name in names]
     values += map(function.__globals__.get, names)
-    return sum(len(value) for value in values if type(value) in tables.KINDS)
+    return sizes.entries_in(values, skip=[spider])
 
 
 @cache

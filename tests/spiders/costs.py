@@ -34,6 +34,20 @@ class Burdened(Paced):
         return self.codes.get(page)
 
 
+class SlowToStart(scrapy.Spider):
+    """Its first page is slow and the others cost nothing. Its code doesn't show its table."""
+
+    name = "slow-to-start"
+
+    def __init__(self, entries, **arguments):
+        super().__init__(**arguments)
+        self.code_of = dict.fromkeys(range(entries), "code").get
+
+    def parse(self, response):
+        time.sleep(0.3 * (number(response) == 0))
+        yield item(response, code=self.code_of(number(response)))
+
+
 class Idle(scrapy.Spider):
     name = "idle"
 

@@ -58,6 +58,7 @@ class Work:
     fingerprint: bool = False
     objection: Callable[[Report], str | None] = lambda report: None
     """A last word on a job that has finished."""
+    on_packed: Callable[[float], None] = lambda seconds: None
 
 
 @dataclass
@@ -103,6 +104,7 @@ class Client:
         except Exception:
             return _fault(work.name, "packing")
         packing = time.thread_time() - start
+        work.on_packed(packing)
         if not await self._send(work, lent, job):
             return None
         start = time.thread_time()

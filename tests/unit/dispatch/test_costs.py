@@ -36,12 +36,22 @@ def test_a_callback_that_has_become_light_is_noticed():
 def test_costly_trips_count_from_the_third_and_are_tried_again_later(clock):
     costs, pays = measured(0.01), []
     for _ in range(3):
-        costs.note_departure()
+        costs.note_departure(0)
         costs.note_trip(0.05, 0)
         pays.append(costs.gain(SIZE) > 0)
     assert pays == [True, True, False]
     clock.now += 1
     assert costs.gain(SIZE) < 0
+    clock.now += 10
+    assert costs.gain(SIZE) > 0
+
+
+def test_costly_packing_counts_before_any_job_is_back_but_not_if_it_happens_once(clock):
+    costs, pays = measured(0.01), []
+    for packing in (0.5, 0.0001, 0.05, 0.05):
+        costs.note_departure(packing)
+        pays.append(costs.gain(SIZE) > 0)
+    assert pays == [True, True, True, False]
     clock.now += 10
     assert costs.gain(SIZE) > 0
 
