@@ -10,6 +10,7 @@ from tests.spiders import kinds
 from tests.spiders.common import Titles
 from tests.spiders.costs import (
     Burdened,
+    Catalogued,
     Entries,
     Hoarding,
     Idle,
@@ -17,6 +18,7 @@ from tests.spiders.costs import (
     Paced,
     Pinned,
     Rows,
+    Secretive,
     Several,
     SlowToStart,
     Waiting,
@@ -46,6 +48,19 @@ def test_a_table_is_copied_only_once_that_is_worth_it(site, entries, is_copied):
     options = {"entries": entries, "pause": 0.11, **DEFAULTS}
     ours = like_stock(Burdened, "auto", start_urls=site.pages(6), **options)
     assert ("process" in ours.places()) is is_copied
+
+
+@pytest.mark.parametrize(("entries", "is_copied"), [(200, True), (100_000, False)])
+def test_a_table_that_costs_more_to_compare_than_the_callback_stays(site, entries, is_copied):
+    options = {"entries": entries, "pause": 0.01, **DEFAULTS}
+    ours = like_stock(Catalogued, "auto", start_urls=site.pages(100), **options)
+    assert ("process" in ours.places()) is is_copied
+
+
+def test_our_own_time_in_a_worker_does_not_make_trips_look_worthwhile(site):
+    options = {"entries": 50_000, "pause": 0.01, "OFFPARSE_WORKERS": 1, **DEFAULTS}
+    ours = like_stock(Secretive, "auto", start_urls=site.pages(400), **options)
+    assert 0 < ours.stats["offparse/callbacks/process"] < 20
 
 
 def test_one_slow_page_does_not_send_all_others_at_any_price(site):

@@ -17,6 +17,10 @@ _SLOW, _PAGES_REMEMBERED = 0.25, 2000
 _WINDOW_SECONDS = 0.25
 
 
+def _band(size: int) -> int:
+    return size.bit_length() // 2
+
+
 @dataclass
 class _Mean:
     value: float = 0.0
@@ -32,6 +36,7 @@ class Costs:
     """Of one callback, apart for pages that differ fourfold in size."""
 
     _work: dict[int, _Mean] = field(default_factory=dict)
+    _latest: dict[int, tuple[float, float]] = field(default_factory=dict)
     _trip: _Mean = field(default_factory=_Mean)
     _trips: int = 0
     _last_trip: float = 0.0
@@ -46,7 +51,7 @@ class Costs:
 
     def gain(self, size: int) -> float | None:
         """The reactor time that a trip saves. None for a size that hasn't been measured."""
-        work = self._work.get(size.bit_length() // 2)
+        work = self._work.get(_band(size))
         if not work:
             return None
         guess = _FIRST_GUESS + size * _PER_BYTE
@@ -57,10 +62,15 @@ class Costs:
         is_due = time.monotonic() - self._last_trip > 0.5 + 100 * trip
         return work.value - (min(trip, guess) if is_due else trip)
 
+    def usual(self, size: int) -> float:
+        """What such a page takes, leaving out what happens once, such as loading a table."""
+        return min(self._latest.get(_band(size), (0.0, 0.0)))
+
     def note(self, size: int, seconds: float, outputs: int, avoidable: float) -> None:
         """``avoidable`` is reactor time outside the callback that a trip would have saved."""
         work = seconds + avoidable - outputs * _PER_OUTPUT
-        self._work.setdefault(size.bit_length() // 2, _Mean()).add(work)
+        self._work.setdefault(_band(size), _Mean()).add(work)
+        self._latest[_band(size)] = self._latest.get(_band(size), (0.0, 0.0))[1], seconds
         self._slow_for = _PAGES_REMEMBERED if seconds > _SLOW else self._slow_for - 1
         self.credit = max(0.0, self.credit + work - _FIRST_GUESS - size * _PER_BYTE)
 

@@ -14,20 +14,21 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from scrapy_offparse._config import AUTO, PROCESS, THREAD, Config
+from scrapy_offparse._dispatch.burden import Burden, burden_of
 from scrapy_offparse._dispatch.callbacks import Callback
 from scrapy_offparse._dispatch.costs import Costs, Load
 from scrapy_offparse._dispatch.setbacks import Setbacks
 from scrapy_offparse._dispatch.workers import Workers
 from scrapy_offparse._marks import IN_WORKER, ON_REACTOR, bare, is_async, mark_of
-from scrapy_offparse._state import hazards, mentions, origins
+from scrapy_offparse._state import hazards, origins
 from scrapy_offparse._state.refusal import OUTSIDE
 from scrapy_offparse._stats import Ledger, printable
 
 REACTOR = "reactor"
 # Starting a worker costs about five times this much CPU time, but mostly on another core.
 _CREDIT_TO_START = 0.08
-# Several times what copying an entry costs, since nobody knows how much of the crawl is left.
-_CREDIT_PER_ENTRY, _MARGIN = 10e-6, 5
+# State may cost any callback a little more than it saves, and a slow one this many times as much.
+_SMALL_CHANGE, _MARGIN = 0.001, 5
 # What a trip may lose, to keep the odd slow page off the reactor.
 _PREMIUM = 0.005
 _HEAVY_BYTES, _HEAVY_SECONDS = 1 << 18, 0.1
@@ -63,8 +64,7 @@ class History:
     waits: bool = False
     """Whether it is an ``async def`` that has been seen to wait."""
     hazard: str | None = None
-    price: float = 0.0
-    """The credit that it needs before its tables are copied to workers."""
+    burden: Burden = field(default_factory=Burden)
     is_read: bool = False
 
 
@@ -118,8 +118,8 @@ class Placement:
                 return WAITING
             if hazard:
                 return Decision(REACTOR, "needs_reactor", hazard)
-            if not self._can_afford(history):
-                return Decision(REACTOR, "cheap", "has not yet cost as much as copying its tables")
+            if reason := self._state_too_costly(callback, history, size):
+                return Decision(REACTOR, "cheap", reason)
         return by_cost
 
     def _by_cost(self, costs: Costs, size: int) -> Decision:
@@ -142,19 +142,26 @@ class Placement:
             return Decision(REACTOR, "starting", "has no worker to go to yet")
         return Decision(PROCESS)
 
-    def _can_afford(self, history: History) -> bool:
-        if self._config.pool != AUTO or self._config.offload_all or history.setbacks.sent:
-            return True
-        return history.costs.credit * (_MARGIN if history.costs.is_slow else 1) >= history.price
+    def _state_too_costly(self, callback: Callback, history: History, size: int) -> str | None:
+        """By a guess, until its state is with the workers and trips have shown what it costs."""
+        function, costs = _users_function(callback), history.costs
+        is_guessed = self._config.pool == AUTO and not self._config.offload_all
+        # The first job may be the one that loads the state.
+        if not function or not is_guessed or history.setbacks.accepted > 1:
+            return None
+        burden = history.burden = burden_of(function, self._crawler.spider, history.burden)
+        leeway = _MARGIN if costs.is_slow else 1
+        if burden.per_job > costs.usual(size) + _SMALL_CHANGE * leeway:
+            return "costs less than comparing its state for each page"
+        if burden.once > (costs.credit + _SMALL_CHANGE) * leeway:
+            return "has not yet cost as much as copying its tables"
+        return None
 
     def _hazard(self, callback: Callback, history: History) -> str | None:
         """What its own code shows. A hazard in a helper stops only the jobs that call it."""
         if not history.is_read:
-            history.is_read, function = True, bare(callback.target)
-            if isinstance(function, FunctionType) and origins.is_user_function(function):
-                history.hazard = hazards.in_entry(function)
-                entries = mentions.entries_named_by(function, self._crawler.spider)
-                history.price = entries * _CREDIT_PER_ENTRY
+            history.is_read, function = True, _users_function(callback)
+            history.hazard = hazards.in_entry(function) if function else None
         return history.hazard
 
     def ran_on_reactor(self, callback: Callback, decision: Decision) -> None:
@@ -165,12 +172,12 @@ class Placement:
             if decision.reason == history.hazard:
                 self.explain(callback, decision.reason)
 
-    def start_workers_if_due(self, callback: Callback, decision: Decision) -> None:
+    def start_workers_if_due(self, callback: Callback, decision: Decision, size: int) -> None:
         history = self.histories[callback.key]
         costs = history.costs
         is_due = decision.is_provisional and costs.credit > _CREDIT_TO_START
         is_free = is_due and not self._hazard(callback, history) and not history.waits
-        if is_free and self._can_afford(history):
+        if is_free and not self._state_too_costly(callback, history, size):
             self._workers.start()
 
     def explain(self, callback: Callback, reason: str, *, what: str = "it") -> None:
@@ -184,6 +191,12 @@ class Placement:
         message = "%s %s, so %s runs on the reactor. %s"
         details = callback.name, printable(reason), what, advice
         self._ledger.say_once(callback.key, logging.INFO, message, *details)
+
+
+def _users_function(callback: Callback) -> FunctionType | None:
+    function = bare(callback.target)
+    is_users = isinstance(function, FunctionType) and origins.is_user_function(function)
+    return function if is_users else None
 
 
 def _is_scrapys_wrapper(callback: Callback) -> bool:

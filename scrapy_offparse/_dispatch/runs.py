@@ -106,7 +106,7 @@ class Runs:
         # On one CPU moving work gains nothing, and only work that is avoided counts.
         counted = -seconds if self._has_one_cpu else 0
         history.costs.note(len(response.body), seconds, watch.outputs, avoidable + counted)
-        self._placement.start_workers_if_due(callback, decision)
+        self._placement.start_workers_if_due(callback, decision, len(response.body))
 
     async def run(
         self,

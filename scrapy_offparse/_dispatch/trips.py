@@ -113,7 +113,7 @@ class Trips:
             self.lazy.add(callback.key)
         avoided = report.requests * REQUEST_SECONDS * is_unseen
         costs.note(len(response.body), report.seconds, report.outputs, avoided)
-        costs.note_trip(outcome.overhead, report.outputs)
+        costs.note_trip(outcome.overhead + report.comparing, report.outputs)
         return Played(*self._delivery.play(outcome.pieces, response))
 
     def _after_conflict(self, callback: Callback, ticket: int, conflict: Conflict) -> Elsewhere:

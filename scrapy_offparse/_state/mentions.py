@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from scrapy_offparse._state import sizes
+from scrapy_offparse._state import origins
 from scrapy_offparse._state.sites import WRITES, Use, read
 
 _AT_CLOSE = frozenset({"close_spider", "spider_closed"})
@@ -16,13 +17,42 @@ _AT_CLOSE = frozenset({"close_spider", "spider_closed"})
 _OF_CONTAINERS = frozenset({"count", "index", "items", "keys", "values"})
 
 
-def entries_named_by(function: FunctionType, spider: object) -> int:
-    """Roughly how many entries the tables have that a callback names, on its spider or module."""
+def values_named_by(entry: FunctionType, spider: object) -> Iterator[tuple[object, Use]]:
+    """What a callback may find on its spider, modules and classes, with its likely use."""
     cls: Any = type(spider)
-    names = mentioned(function, cls)
-    values = [inspect.getattr_static(spider, name, None) for name in names]
-    values += map(function.__globals__.get, names)
-    return sizes.entries_in(values, skip=[spider])
+    starts = [entry]
+    for start in starts:
+        uses, homes = _uses(start, cls)
+        yield from ((inspect.getattr_static(spider, n, None), use) for n, use in uses.items())
+        spaces, owners = list(homes), {id(cls)}
+        for index, space in enumerate(spaces):
+            for name in uses.keys() & space.keys():
+                value = space[name]
+                yield value, uses[name]
+                if id(value) not in owners and _is_users_namespace(value):
+                    owners.add(id(value))
+                    spaces.append(vars(value))
+                elif index >= len(homes) and type(value) is FunctionType and value not in starts:
+                    starts.append(value)
+
+
+def _is_users_namespace(value: Any) -> bool:
+    if issubclass(type(value), ModuleType):
+        return type(value) is ModuleType and origins.is_user_module(value.__name__)
+    return issubclass(type(value), type) and origins.is_user_module(str(value.__module__))
+
+
+@cache
+def _uses(start: FunctionType, cls: Any) -> tuple[dict[str, Use], list[Any]]:
+    """What it and its helpers do with each name, and their globals."""
+    on_self, on_any = (defaultdict[str, Use](lambda: Use.NONE) for _ in range(2))
+    homes = {}
+    for function in _functions(start, cls):
+        homes[id(function.__globals__)] = function.__globals__
+        for mention in read(function).mentions:
+            (on_self if mention.on_self else on_any)[mention.name] |= mention.use
+    uses = {n: on_self[n] or on_any[n] & ~Use.CALL or Use.OTHER for n in mentioned(start, cls)}
+    return uses, list(homes.values())
 
 
 @cache

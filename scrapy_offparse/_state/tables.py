@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 
 from scrapy_offparse._state.kinds import ATOMS, VALUES
 from scrapy_offparse._state.places import ABSENT
+from scrapy_offparse._state.sites import BY_ENTRY, Use
 
 KINDS = (dict, Counter, defaultdict, set, list)
-FACTORIES = (int, float, str, list, set, dict)
+_FACTORIES = (None, int, float, str, list, set, dict)
 NUMBERS = (int, float)
 PUT, DROP, ADD, APPEND = range(4)
+# A table that is only read is cheaper to compare as a whole, up to about this length.
+_SMALL = 256
 
 Operation = tuple[int, Any, Any]
 """One of the four above, a key, and a value; for ADD, the default and the amount."""
@@ -35,6 +38,15 @@ class Entry(NamedTuple):
     table: int
     key: Any
     value: Any
+
+
+def is_used_by_entry(value: Any, use: Use) -> bool:
+    """Whether it is a table that can be checked entry by entry, and is worth it."""
+    if type(value) not in KINDS or use & ~(BY_ENTRY | Use.STORE):
+        return False
+    factory = getattr(value, "default_factory", None)
+    is_written = use & (Use.PUT | Use.ADD_AT) or (factory is not None and Use.LOOK in use)
+    return factory in _FACTORIES and bool(is_written or (len(value) > _SMALL and Use.LOOK in use))
 
 
 def is_key(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 
 import scrapy
 from scrapy.http import Response
@@ -46,6 +47,37 @@ class SlowToStart(scrapy.Spider):
     def parse(self, response):
         time.sleep(0.3 * (number(response) == 0))
         yield item(response, code=self.code_of(number(response)))
+
+
+@dataclass
+class Product:
+    sku: int
+    tags: list
+
+
+class Catalogued(Paced):
+    """Saves enough to pay for a copy of its table, but not for comparing it on each page."""
+
+    catalogue = None
+
+    def parse(self, response):
+        if self.catalogue is None:
+            time.sleep(2)
+            self.catalogue = {n: Product(n, ["new"]) for n in range(self.entries)}
+        time.sleep(self.pause)
+        yield item(response, sku=self.catalogue[number(response)].sku)
+
+
+class Secretive(Paced):
+    """Only running it shows that it uses its table."""
+
+    def __init__(self, entries, **arguments):
+        super().__init__(**arguments)
+        self.catalogue = {n: Product(n, ["new"]) for n in range(entries)}
+
+    def parse(self, response):
+        time.sleep(self.pause)
+        yield item(response, sku=getattr(self, "CATALOGUE".lower())[number(response)].sku)
 
 
 class Idle(scrapy.Spider):

@@ -42,6 +42,8 @@ from scrapy_offparse._stats import Ledger, logger, printable
 from scrapy_offparse._threads.pool import Loop
 from scrapy_offparse.errors import WorkerCrashed, WorkerTimeout
 
+_LONG_ANSWER = 0.25
+
 
 @dataclass
 class Work:
@@ -161,7 +163,11 @@ class Client:
         ) -> None:
             if fresh:  # a second worker starts again from what was packed
                 lent.lots, lent.known = list(lots), known.copy()
-            reply(*self._answer(work, lent, question))
+            start = time.thread_time()
+            answered = self._answer(work, lent, question)
+            if time.thread_time() - start > _LONG_ANSWER and not work.loan.terms.vouched:
+                self.pool.withdraw(job.group)  # each job packed before this would ask for it too
+            reply(*answered)
 
         job.on_end = partial(self._loop.callFromThread, ended.callback)
         job.on_question = partial(self._loop.callFromThread, answer)

@@ -15,10 +15,8 @@ from scrapy_offparse._process.wire.messages import Counted, Imported, Tabled, Un
 from scrapy_offparse._state import hazards, libraries, members, origins, tables
 from scrapy_offparse._state.places import SPIDER, Place, key_of
 from scrapy_offparse._state.reach import Reach
-from scrapy_offparse._state.sites import BY_ENTRY, Use, read
+from scrapy_offparse._state.sites import Use, read
 
-# A table that is only read is cheaper to compare as a whole, up to about this length.
-_SMALL = 256
 _MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
 
 
@@ -72,20 +70,12 @@ class Terms:
             others = reach.global_uses[name] & ~Use.ADD if isinstance(owner, ModuleType) else None
             may_end = others is not None and self.vouched
             return Counted(token, value) if Use.ADD in use and not others and not may_end else None
-        factory = getattr(value, "default_factory", None)
-        if (
-            self.vouched
-            or use & ~(BY_ENTRY | Use.STORE)
-            or factory not in (None, *tables.FACTORIES)
-        ):
-            return None
-        is_written = use & (Use.PUT | Use.ADD_AT) or (factory and Use.LOOK in use)
-        if not is_written and (len(value) <= _SMALL or Use.LOOK not in use):
+        if self.vouched or not tables.is_used_by_entry(value, use):
             return None
         is_mirrored = Use.LOOK in use
         if is_mirrored and not self._lender.mirror(token, value).current():
             return None
-        return Tabled(token, type(value), factory, is_mirrored)
+        return Tabled(token, type(value), getattr(value, "default_factory", None), is_mirrored)
 
     def _can_guard(self, owner: Any) -> bool:
         """Not where the user's own code would get to see the guard."""

@@ -138,6 +138,9 @@ class Report:
     outputs: int = 0
     requests: int = 0
     seconds: float = 0.0
+    """What the callback itself took, without our work in the middle of it."""
+    comparing: float = 0.0
+    """The worker's CPU time for finding its writes."""
     lazy: bool = False
 
 

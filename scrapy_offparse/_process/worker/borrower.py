@@ -208,9 +208,10 @@ class Borrower(rebuild.Side):
                 return
             self._is_running = False
             try:
-                if data := self.request(topic, owner, place[1]):
-                    self.install(self.open(data))
-                elif not self.vouched:
+                with self.transaction.lending:
+                    if data := self.request(topic, owner, place[1]):
+                        self.install(self.open(data))
+                if not data and not self.vouched:
                     refuse(f"is the first to import {owner}", passing=True)
             except Exception as error:  # the callback's own handlers must not see this
                 reason = f"needs {describe(place)}, which a worker can't load ({error!r})"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import logging
 import threading
-import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -41,6 +40,7 @@ from scrapy_offparse._process.worker.imports import Finder
 from scrapy_offparse._process.worker.spool import Spool
 from scrapy_offparse._process.worker.store import Store
 from scrapy_offparse._process.worker.surroundings import Surroundings
+from scrapy_offparse._process.worker.timer import Timer
 from scrapy_offparse._process.worker.transaction import CARRIED
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.refusal import OUTSIDE, NeedsReactor, refusals, refuse
@@ -50,7 +50,6 @@ from scrapy_offparse.errors import OffparseError
 
 _OUTPUTS_HELD, _OUTPUTS_IN_A_PIECE = 20_000, 2000
 _BYTES_HELD = 32 << 20
-_LONG_WAIT = 0.04
 _REUSES = "yields more than a worker can hold at once, and goes on using what it has yielded"
 
 
@@ -155,8 +154,7 @@ class Runner:
         self._capture.start()
         report.files = self.effects.read = {}
         self._threads, self.effects.forbids_threads = set(threading.enumerate()), not call.vouched
-        start = time.thread_time(), time.perf_counter()
-        with borrower.running():
+        with Timer() as timer, borrower.running():
             meta = request.meta if request and call.late_depth else {}
             depth = next((name for name in meta if name == "depth"), "depth")  # that very object
             had_depth = meta.pop(depth, None) is not None
@@ -167,14 +165,13 @@ class Runner:
                 recording.error = _instead_of_exit(recording.error)
             if recording.error is not None and not refusals:
                 recording.error = failures.portable(recording.error, borrower)
-        worked, elapsed = time.thread_time() - start[0], time.perf_counter() - start[1]
-        # A callback that sleeps would hold the reactor up too. A short wait is likely for a core.
-        report.seconds = elapsed if elapsed > max(_LONG_WAIT, 10 * worked) else worked
+        report.seconds = timer.seconds_without(transaction.lending, transaction.comparing)
         self._check_process(call)
         if response and (name := http.changed_field(response, fields)):
             refuse(f"changes response.{name}")
-        with _without_depth(meta, had_depth):
+        with _without_depth(meta, had_depth), transaction.comparing:
             writes, late = transaction.finish()
+        report.comparing = transaction.comparing.worked
         if self._loans[key][1].is_touched_by(writes.edits):
             del self._loans[key]
         if writes:
@@ -190,7 +187,7 @@ class Runner:
             if refusals:  # the callback has swallowed one
                 return
             if not report.outputs and report.lazy:
-                with _without_depth(meta, had_depth):
+                with _without_depth(meta, had_depth), transaction.comparing:
                     transaction.note_first_output()
             report.outputs += 1
             report.requests += isinstance(output, (Request, Draft))

@@ -11,6 +11,7 @@ from scrapy_offparse._process.wire.messages import ENTRIES, Counted, Report, Tab
 from scrapy_offparse._process.wire.pickling import Known
 from scrapy_offparse._process.worker.guards import Guard, Unlent
 from scrapy_offparse._process.worker.namespaces import Namespaces
+from scrapy_offparse._process.worker.timer import Timer
 from scrapy_offparse._state import origins, tables
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.places import ABSENT, SPIDER, Place, describe, key_of, namespace_of
@@ -24,6 +25,7 @@ CARRIED = frozenset({"meta", "cb_kwargs", "request", "headers", "flags"})
 class Transaction:
     def __init__(self, watch: Callable[[list[Any]], Watch], mirrors: Mapping[int, Any]) -> None:
         self.report = Report()
+        self.lending, self.comparing = Timer(), Timer()
         self.known = Known()
         self.namespaces = Namespaces()
         self.spider: Any = None

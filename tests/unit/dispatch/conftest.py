@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._dispatch import costs, timing
+from scrapy_offparse._dispatch import burden, costs, timing
 
 
 @pytest.fixture
@@ -10,8 +10,8 @@ def clock(monkeypatch):
     """Stands still until a test moves it."""
     clock = SimpleNamespace(now=1000.0, cpu=0.0)
     wall, cpu = (lambda: clock.now), (lambda: clock.cpu)
-    monkeypatch.setattr(
-        costs, "time", SimpleNamespace(monotonic=wall, process_time=cpu, thread_time=cpu)
-    )
+    time = SimpleNamespace(monotonic=wall, process_time=cpu, thread_time=cpu)
+    monkeypatch.setattr(costs, "time", time)
+    monkeypatch.setattr(burden, "time", time)
     monkeypatch.setattr(timing, "perf_counter", wall)
     return clock

@@ -33,6 +33,15 @@ def test_a_callback_that_has_become_light_is_noticed():
     assert costs.gain(SIZE) < 0
 
 
+def test_a_page_that_is_slow_once_is_not_the_usual_one():
+    costs, usual = Costs(), []
+    for seconds in (2, 0.01, 0.5, 0.6):
+        costs.note(SIZE, seconds, 0, 0)
+        usual.append(costs.usual(SIZE))
+    assert usual == [0, 0.01, 0.01, 0.5]
+    assert costs.usual(SIZE * 4) == 0
+
+
 def test_costly_trips_count_from_the_third_and_are_tried_again_later(clock):
     costs, pays = measured(0.01), []
     for _ in range(3):

@@ -1,4 +1,9 @@
-from scrapy_offparse._state.mentions import entries_named_by, mentioned
+import sys
+
+from scrapy_offparse._state.mentions import mentioned, values_named_by
+from scrapy_offparse._state.sites import Use
+
+neighbour = sys.modules[__name__]
 
 
 class Nosy:
@@ -16,6 +21,10 @@ def helper():
     return CODES
 
 
+class Sizes:
+    known = [1, 2, 3]
+
+
 class Shop:
     sizes = [1, 2]
 
@@ -29,8 +38,27 @@ class Shop:
         return self.prices, self.sizes
 
 
-def test_the_entries_that_a_callback_and_its_helpers_name_are_counted():
-    assert entries_named_by(Shop.parse, Shop()) == 532
+def tables_named_by(function, spider):
+    named = values_named_by(function, spider)
+    return {len(value): use for value, use in named if type(value) in (dict, list, set)}
+
+
+def test_the_values_that_a_callback_and_its_helpers_name_are_found():
+    assert tables_named_by(Shop.parse, Shop()).keys() == {2, 30, 500}
+
+
+def test_values_and_helpers_are_found_through_a_module_or_a_class():
+    assert tables_named_by(lambda: neighbour.CODES, None).keys() == {30}
+    assert tables_named_by(lambda: neighbour.helper(), None).keys() == {30}
+    assert tables_named_by(lambda: Sizes.known, None).keys() == {3}
+
+
+def test_what_another_object_does_under_the_same_name_is_no_use():
+    def parse(self, table):
+        self.unused.append(1)
+        return table.unused
+
+    assert tables_named_by(parse, Shop()) == {4000: Use.PUT}
 
 
 def test_no_object_of_the_users_is_asked_anything():
@@ -38,5 +66,5 @@ def test_no_object_of_the_users_is_asked_anything():
     exec("def parse(self): return CONFIG.css, self.options", namespace)
     cls = type("Store", (), {"options": Nosy()})
     assert mentioned(namespace["parse"], cls) == {"CONFIG", "css", "options"}
-    assert entries_named_by(namespace["parse"], cls()) == 0
+    assert tables_named_by(namespace["parse"], cls()) == {}
     assert not Nosy.asked
