@@ -43,6 +43,12 @@ def test_a_heavy_page_waits_for_the_worker_that_is_starting(site):
     assert ours.stats["offparse/callbacks/process"] == 11
 
 
+def test_a_backlog_from_one_burst_starts_another_worker(site):
+    options = {"pause": 0.15, "OFFPARSE_WORKERS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 16}
+    ours = like_stock(Paced, "auto", start_urls=site.pages(14), **options, **DEFAULTS)
+    assert ours.stats["offparse/workers/started"] == 2
+
+
 @pytest.mark.parametrize(("entries", "is_copied"), [(1000, True), (2_000_000, False)])
 def test_a_table_is_copied_only_once_that_is_worth_it(site, entries, is_copied):
     options = {"entries": entries, "pause": 0.11, **DEFAULTS}

@@ -140,4 +140,7 @@ class Offloader:
             if self._closed:
                 return None
             self.workers.grow_if_behind()
-            return await client.run(work)
+            outcome = await client.run(work)
+            if not self._closed:  # after a burst, nothing new comes until the backlog is gone
+                self.workers.grow_if_behind()
+            return outcome
