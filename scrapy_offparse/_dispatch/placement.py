@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -64,6 +64,8 @@ class History:
     waits: bool = False
     """Whether it is an ``async def`` that has been seen to wait."""
     hazard: str | None = None
+    function: Any = None
+    """The user's, once read. Of closures made for each request, the first stands for all."""
     burden: Burden = field(default_factory=Burden)
     is_read: bool = False
 
@@ -118,7 +120,7 @@ class Placement:
                 return WAITING
             if hazard:
                 return Decision(REACTOR, "needs_reactor", hazard)
-            if reason := self._state_too_costly(callback, history, size):
+            if reason := self._state_too_costly(history, size):
                 return Decision(REACTOR, "cheap", reason)
         return by_cost
 
@@ -142,9 +144,9 @@ class Placement:
             return Decision(REACTOR, "starting", "has no worker to go to yet")
         return Decision(PROCESS)
 
-    def _state_too_costly(self, callback: Callback, history: History, size: int) -> str | None:
+    def _state_too_costly(self, history: History, size: int) -> str | None:
         """By a guess, until its state is with the workers and trips have shown what it costs."""
-        function, costs = _users_function(callback), history.costs
+        function, costs = history.function, history.costs
         is_guessed = self._config.pool == AUTO and not self._config.offload_all
         # The first job may be the one that loads the state.
         if not function or not is_guessed or history.setbacks.accepted > 1:
@@ -160,8 +162,9 @@ class Placement:
     def _hazard(self, callback: Callback, history: History) -> str | None:
         """What its own code shows. A hazard in a helper stops only the jobs that call it."""
         if not history.is_read:
-            history.is_read, function = True, _users_function(callback)
-            history.hazard = hazards.in_entry(function) if function else None
+            history.is_read, function = True, bare(callback.target)
+            if isinstance(function, FunctionType) and origins.is_user_function(function):
+                history.function, history.hazard = function, hazards.in_entry(function)
         return history.hazard
 
     def ran_on_reactor(self, callback: Callback, decision: Decision) -> None:
@@ -177,7 +180,7 @@ class Placement:
         costs = history.costs
         is_due = decision.is_provisional and costs.credit > _CREDIT_TO_START
         is_free = is_due and not self._hazard(callback, history) and not history.waits
-        if is_free and not self._state_too_costly(callback, history, size):
+        if is_free and not self._state_too_costly(history, size):
             self._workers.start()
 
     def explain(self, callback: Callback, reason: str, *, what: str = "it") -> None:
@@ -191,12 +194,6 @@ class Placement:
         message = "%s %s, so %s runs on the reactor. %s"
         details = callback.name, printable(reason), what, advice
         self._ledger.say_once(callback.key, logging.INFO, message, *details)
-
-
-def _users_function(callback: Callback) -> FunctionType | None:
-    function = bare(callback.target)
-    is_users = isinstance(function, FunctionType) and origins.is_user_function(function)
-    return function if is_users else None
 
 
 def _is_scrapys_wrapper(callback: Callback) -> bool:
