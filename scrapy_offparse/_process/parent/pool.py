@@ -255,9 +255,12 @@ class Pool:
             self._workers.remove(worker)
         how = child.reap()
         with self._lock:
-            why = "recycled" if retired else self._settle(worker, how)
+            # Told first, since the end of its job may be the end of the crawl.
+            why = "recycled" if retired else "timed_out" if worker.overdue else "crashed"
             if started and retired != channel.SPOILT and not self._stopping.is_set():
                 self._observer.worker_ended(why, how)
+            if not retired:
+                self._settle(worker, how)
             for job in worker.jobs:
                 job.start_over()
             self._queue.extendleft(reversed(worker.jobs))
@@ -298,7 +301,7 @@ class Pool:
         return 0
 
     @staticmethod
-    def _settle(worker: _Worker, how: str) -> str:
+    def _settle(worker: _Worker, how: str) -> None:
         """Blame a death on the job that was running. Jobs left in the worker go round again."""
         job = worker.jobs[0] if worker.jobs else None
         if job and not worker.has_begun and job.unstarted < _START_ATTEMPTS:
@@ -309,9 +312,6 @@ class Pool:
             job.deaths.append(how)
             if len(job.deaths) > 1:
                 worker.jobs.popleft().on_end(End.CRASHED)
-        if worker.overdue:
-            return "timed_out"
-        return "crashed"
 
     def _watch_clock(self) -> None:
         last = time.monotonic()

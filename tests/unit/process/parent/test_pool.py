@@ -135,6 +135,14 @@ def test_an_endless_job_is_not_tried_again(start):
     assert bench.events == ["started", "timed_out", "started"]
 
 
+@pytest.mark.parametrize(("word", "why"), [(b"hang", "timed_out"), (b"die", "crashed")])
+def test_a_workers_end_is_reported_before_its_jobs(start, word, why):
+    bench, job, last_events = start(timeout=1), Job(b"", [], [word]), []
+    job.on_end = lambda end: last_events.append(bench.events[-1])
+    bench.pool.submit(job)
+    assert wait_until(lambda: last_events) == [why]
+
+
 def test_a_worker_gets_each_chunk_once_and_its_successor_gets_all(start):
     bench, shared = start(), Shared(b"key", [b"one"])
 
