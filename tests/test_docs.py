@@ -78,9 +78,8 @@ def test_the_reference_has_exactly_the_stats_that_the_source_writes():
         package / "_dispatch/gateway.py"
     ).read_text()
     keys |= {f"trees/skipped/{why}" for why in re.findall(r'(?:reason =|return) "(\w+)"', skips)}
-    endings = re.findall(
-        r'(?:why =|return) "(\w+)"', (package / "_process/parent/pool.py").read_text()
-    )
+    (choice,) = re.findall(r"why = .*", (package / "_process/parent/pool.py").read_text())
+    endings = re.findall(r'"(\w+)"', choice)
     keys |= {f"workers/{why}" for why in endings}
     assert set(re.findall(r"`offparse/([\w/]+)`", reference("stats.md"))) == keys
 
