@@ -93,7 +93,9 @@ def test_a_rare_need_of_the_engine_costs_only_that_page(races):
 
 
 def test_a_callback_that_conflicts_on_most_pages_goes_back_and_says_where(site):
-    ours = crawl(spiders.Chain, "auto", start_urls=site.pages(60), CONCURRENT_REQUESTS=4)
+    # Older Scrapy would let nearly all pages through before the first job is back.
+    few_at_once = {"CONCURRENT_REQUESTS": 4, "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 8192}
+    ours = crawl(spiders.Chain, "auto", start_urls=site.pages(60), **few_at_once)
     assert sorted(item["length"] for item in ours.items) == list(range(60))
     (line,) = ours.said("so it runs on the reactor")
     assert line.startswith("Chain.parse conflicts on most pages over self.links")
