@@ -24,7 +24,7 @@ class Burden(NamedTuple):
 
 
 def burden_of(function: FunctionType, spider: object, last: Burden) -> Burden:
-    """State is loaded and grows as a crawl runs. Looking takes at most a hundredth of the time."""
+    """State is loaded and grows as a crawl runs. The longer sizing takes, the rarer it is."""
     if time.monotonic() < last.expires:
         return last
     named = list(mentions.values_named_by(function, spider))

@@ -2,6 +2,7 @@ import sys
 
 from scrapy_offparse._state.mentions import mentioned, values_named_by
 from scrapy_offparse._state.sites import Use
+from scrapy_offparse._state.sizes import entries_in
 
 neighbour = sys.modules[__name__]
 
@@ -43,8 +44,13 @@ def tables_named_by(function, spider):
     return {len(value): use for value, use in named if type(value) in (dict, list, set)}
 
 
+def entries_named_by(function, spider):
+    return entries_in((value for value, _ in values_named_by(function, spider)), skip=[spider])
+
+
 def test_the_values_that_a_callback_and_its_helpers_name_are_found():
     assert tables_named_by(Shop.parse, Shop()).keys() == {2, 30, 500}
+    assert entries_named_by(Shop.parse, Shop()) == 532
 
 
 def test_values_and_helpers_are_found_through_a_module_or_a_class():
@@ -66,5 +72,5 @@ def test_no_object_of_the_users_is_asked_anything():
     exec("def parse(self): return CONFIG.css, self.options", namespace)
     cls = type("Store", (), {"options": Nosy()})
     assert mentioned(namespace["parse"], cls) == {"CONFIG", "css", "options"}
-    assert tables_named_by(namespace["parse"], cls()) == {}
+    assert entries_named_by(namespace["parse"], cls()) == 0
     assert not Nosy.asked
