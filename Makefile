@@ -3,6 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := $(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
+# Many crawls each, and little that depends on the versions of Python and Scrapy.
+LONG := tests/fuzz $(patsubst %,tests/test_%.py,auto command example_project faults launching load \
+	scrapy_features shared_state trees) $(patsubst %,tests/exactness/test_%.py,components corners \
+	effects hardships identity process_state real_patterns routes transactions undetected)
 
 # Scrapy's cookie middleware would download the public suffix list.
 export TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS :=
@@ -12,15 +16,17 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow test-neighbours test-all test-windows fuzz coverage lint bench soak
 
 demo: $(VENV)/.has-test
-	cd example_project && $(BIN)/scrapy crawl ratings -O $(abspath $(VENV))/products.jsonl
+	cd example_project && $(BIN)/scrapy crawl ratings -O $(abspath $(VENV))/products.jsonl \
+		-s SQLITE_DATABASE=$(abspath $(VENV))/products.sqlite
 	@echo; head -n 3 $(VENV)/products.jsonl | cut -c 1-160
-	@echo "... $$(wc -l < $(VENV)/products.jsonl) products in $(VENV)/products.jsonl"
+	@echo "... $$(wc -l < $(VENV)/products.jsonl) products in $(VENV)/products.jsonl and $(VENV)/products.sqlite"
 
 test: $(VENV)/.has-test
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(addprefix --ignore=,$(LONG)) $(ARGS)
 
 test-slow: $(VENV)/.has-test
 	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "not slow" $(LONG) $(ARGS)
 
 # Needs redis-server and chromium on the PATH, and fails without them.
 test-neighbours: $(VENV)/.has-test $(VENV)/.has-neighbours

@@ -14,7 +14,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PYTHON_VERSION = "3.11"
 TESTS = [
+    "tests/exactness/test_libraries.py",
     "tests/test_faults.py",
+    "tests/test_feeds.py",
+    "tests/test_order.py",
     "tests/test_outputs.py",
     "tests/test_shared_state.py",
     "tests/test_spider.py",

@@ -25,6 +25,7 @@ SETTINGS = (
     "OFFPARSE_TIMEOUT",
     "OFFPARSE_WORKER_MAX_MEMORY_MB",
 )
+DEFAULT_TIMEOUT = 180.0
 # One reactor can't keep more than this many workers busy.
 _MOST_WORKERS = {THREAD: 4, PROCESS: 8, AUTO: 8}
 # A thread takes over the parse alone and a process the whole callback, which pays sooner.
@@ -41,8 +42,14 @@ class Config:
     max_pending_bytes: int
     timeout: float
     worker_max_memory_mb: int
+    timeout_costs_page: bool = True
+    """Otherwise a slow page is waited for, as under stock Scrapy."""
+    shares_cpus: bool = False
+    """Whether other crawls in this process count against its workers."""
     in_order: bool = False
     """People choose one request at a time to get their output in order."""
+    is_debugging: bool = False
+    """A post-mortem needs the real frames."""
 
     @property
     def offload_all(self) -> bool:
@@ -68,9 +75,12 @@ class Config:
             min_tree_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_TREE_SIZE),
             min_job_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_JOB_SIZE * (pool != AUTO)),
             max_pending_bytes=_number(settings, "OFFPARSE_MAX_PENDING_BYTES", 32 << 20, least=1),
-            timeout=_number(settings, "OFFPARSE_TIMEOUT", 180.0),
+            timeout=_number(settings, "OFFPARSE_TIMEOUT", DEFAULT_TIMEOUT),
             worker_max_memory_mb=_number(settings, "OFFPARSE_WORKER_MAX_MEMORY_MB", 1024),
+            timeout_costs_page=pool != AUTO or "OFFPARSE_TIMEOUT" in settings,
+            shares_cpus="OFFPARSE_WORKERS" not in settings,
             in_order=settings.getint("CONCURRENT_REQUESTS") == 1,
+            is_debugging="--pdb" in sys.argv,
         )
 
 

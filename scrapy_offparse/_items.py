@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import MutableMapping
+from dataclasses import is_dataclass
 from typing import Any
+
+from scrapy import Item
+
+_WITHOUT_ITEMS = sys.stdlib_module_names | {"lxml", "parsel", "scrapy"}
 
 
 def is_item_class(cls: type) -> bool:
-    if cls.__module__ in ("builtins", "lxml.etree"):
-        return cls is dict
+    # Asking itemadapter would count as the job's own use of attrs and pydantic.
+    if all(str(base.__module__).partition(".")[0] in _WITHOUT_ITEMS for base in cls.__mro__):
+        return issubclass(cls, dict | Item) or is_dataclass(cls)
     from itemadapter import ItemAdapter
 
     return ItemAdapter.is_item_class(cls)

@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _MARK = "_offparse_runs"
+_HOOKS = ("process_item", "process_spider_output", "process_spider_output_async")
 IN_WORKER, ON_REACTOR = "in_worker", "on_reactor"
 
 
 def in_worker(callback: _F) -> _F:
-    """Always run this callback in the pool.
+    """Always run this callback, ``process_item`` or output hook in the pool.
 
     In the thread pool it runs on the real spider, and you vouch that it is thread-safe. In a worker
     process you vouch for its effects outside the process, and needing the reactor raises
     `TransferError`. Calling it yourself is a plain call.
     """
-    if is_async(callback):
+    if is_async(callback) and getattr(callback, "__name__", "") not in _HOOKS:
         raise TypeError(
             f"@in_worker can't move {callback.__qualname__}: an async def needs the reactor. "
             "Use `await self.offload(function, response)` inside it."
@@ -29,7 +30,10 @@ def in_worker(callback: _F) -> _F:
 
 
 def on_reactor(callback: _F) -> _F:
-    """Never run this callback in the pool. Its tree may still be built in a thread."""
+    """Never run this callback, ``process_item`` or output hook in the pool.
+
+    A callback's tree may still be built in a thread.
+    """
     return _mark(callback, ON_REACTOR)
 
 

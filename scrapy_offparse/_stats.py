@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from scrapy_offparse._reasons import Reason
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -12,14 +17,19 @@ if TYPE_CHECKING:
 logger = logging.getLogger("scrapy_offparse")
 
 
-class Ledger:
+class Reporter:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = crawler.stats
         self._runs: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._reasons: dict[str, str] = {}
+        self.reasons: dict[str, Reason] = {}
         self._said: set[object] = set()
+        self.stages_moved: Counter[str] = Counter()
+        """For each stage after the callback, the pages for which it ran in a worker."""
+        self.stages_staying: dict[str, Reason] = {}
         self.moved_seconds = 0.0
+        self.overhead = 0.0
+        """The reactor's time for our own work: starting, packing, committing and checking."""
         self.jobs = self.sifted = self.accepted = 0
         self.losses: defaultdict[str, float] = defaultdict(float)
         """Reactor seconds that the user could win, by a sentence that says how."""
@@ -37,6 +47,14 @@ class Ledger:
         self.count("queue_seconds", waited)
         self.count("worker_seconds", worked)
 
+    @contextmanager
+    def own_work(self) -> Iterator[None]:
+        start = time.thread_time()
+        try:
+            yield
+        finally:
+            self.overhead += time.thread_time() - start
+
     def ran(self, callback: str, where: str) -> None:
         self._runs[callback][where] += 1
         self.count(f"callbacks/{where}")
@@ -44,14 +62,23 @@ class Ledger:
             self.accepted += 1
             self.say_once((callback, where), logging.DEBUG, "%s runs in a %s.", callback, where)
 
-    def kept(self, callback: str, kind: str, reason: str) -> None:
+    def kept(self, callback: str, reason: Reason) -> None:
         """Note a run on the reactor, and why it was there."""
         self.ran(callback, "reactor")
-        self.count(f"callbacks/reactor/{kind}")
-        if kind == "needs_reactor" or callback not in self._reasons:
-            self._reasons[callback] = reason
-        message = "%s runs on the reactor: it %s."
-        self.say_once((callback, kind), logging.DEBUG, message, callback, reason)
+        self.count(f"callbacks/reactor/{reason.stat_key}")
+        if reason.needs_reactor or callback not in self.reasons:
+            self.reasons[callback] = reason
+        if (topic := (callback, reason.stat_key)) not in self._said:
+            message = "%s runs on the reactor: it %s."
+            self.say_once(topic, logging.DEBUG, message, callback, printable(str(reason)))
+
+    def moved(self, stages: list[str]) -> None:
+        self.stages_moved.update(stages)
+        for stage in stages:
+            self.say_once((stage, "process"), logging.DEBUG, "%s runs in a process.", stage)
+
+    def stays(self, stage: str, reason: Reason) -> None:
+        self.stages_staying[stage] = reason
 
     def say_once(self, topic: object, level: int, message: str, *args: object) -> None:
         if topic not in self._said:
@@ -66,7 +93,7 @@ class Ledger:
             {
                 "callback": name,
                 **{where: runs[where] for where in ("reactor", "thread", "process")},
-                "reason": self._reasons.get(name),
+                "reason": str(self.reasons[name]) if name in self.reasons else None,
             }
             for name, runs in self._runs.items()
         ]

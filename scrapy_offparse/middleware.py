@@ -6,23 +6,22 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_offparse._dispatch.gateway import Gateway
+from scrapy_offparse._dispatch.assembly import Assembly
 
 
 class OffloadMiddleware:
     """Builds each page's lxml tree in a thread pool, and lets callbacks move to the pools."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._gateway = Gateway(crawler)
-        self._offloader = self._gateway.offloader
+        self._assembly = Assembly(crawler)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> OffloadMiddleware:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> None:
-        await self._gateway.before_download(request)
+        await self._assembly.downloads.before(request)
 
     async def process_response(self, request: Request, response: Response) -> Response:
-        await self._gateway.after_download(request, response)
+        await self._assembly.downloads.after(request, response)
         return response

@@ -9,8 +9,8 @@ from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from scrapy_offparse._dispatch import functions, setup
-from scrapy_offparse._dispatch.offloader import Offloader
+from scrapy_offparse._dispatch import setup
+from scrapy_offparse._dispatch.run.functions import Functions, call_whole
 from scrapy_offparse._marks import is_async
 from scrapy_offparse._stats import logger
 from scrapy_offparse.middleware import OffloadMiddleware
@@ -41,10 +41,10 @@ class OffloadSpider(Spider):
         """
         if is_async(function):
             raise TypeError(f"offload() can't move {function!r}: an async def needs the reactor.")
-        offloader = _offloader_of(self)
-        if offloader is None:
-            return functions.call_whole(function, args, kwargs)
-        return await functions.offload(offloader, self, function, args, kwargs)
+        functions = _functions_of(self)
+        if functions is None:
+            return call_whole(function, args, kwargs)
+        return await functions.offload(self, function, args, kwargs)
 
 
 def _enable_check(settings: BaseSettings) -> None:
@@ -55,7 +55,7 @@ def _enable_check(settings: BaseSettings) -> None:
         settings.set(name, {**settings.getdict(name), _CHECK: 0}, settings.getpriority(name) or 0)
 
 
-def _offloader_of(spider: Spider) -> Offloader | None:
+def _functions_of(spider: Spider) -> Functions | None:
     crawler = getattr(spider, "crawler", None)
     if not isinstance(crawler, Crawler):
         return None
@@ -63,4 +63,4 @@ def _offloader_of(spider: Spider) -> Offloader | None:
         middleware = crawler.get_downloader_middleware(OffloadMiddleware)
     except RuntimeError:  # no engine yet
         return None
-    return middleware._offloader if middleware else None
+    return middleware._assembly.functions if middleware else None

@@ -19,6 +19,9 @@ OFFLINE = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
 MIDDLEWARE = {"scrapy_offparse.OffloadMiddleware": 543}
 ADDON = {"scrapy_offparse.Addon": 500}
 GAIN = "The most to gain"
+FORKS = sys.platform == "linux"
+SHIPPED = {"OFFPARSE_MIN_SIZE": None, "OFFPARSE_WORKERS": None, "WITNESS_REQUESTS": False}
+"""The default settings, with nothing that would switch sifting off."""
 POOLS = ("thread", "process")
 _POLL = "SelectReactor" if sys.platform == "win32" else "PollReactor"
 REACTORS = {
@@ -75,11 +78,14 @@ class Crawl:
     """A running crawl. Keyword arguments in capitals are settings, the others the spider's.
 
     Recording the requests switches sifting off. ``WITNESS_REQUESTS=False`` leaves it on.
+    Where all is offloaded, checks are off, so that they can't cover for a guard; ``CHECKS=True``
+    turns them on. ``FORKS=False`` gives the workers of Windows and macOS.
     """
 
     def __init__(self, spiders, pool, env=None, **keywords):
         spiders = spiders if isinstance(spiders, list) else [spiders]
         settings = {name: value for name, value in keywords.items() if name.isupper()}
+        settings.setdefault("CHECKS", "OFFPARSE_MIN_SIZE" in settings)
         job = {
             "spiders": [f"{spider.__module__}.{spider.__name__}" for spider in spiders],
             "settings": settings_for(pool, **{"LOG_LEVEL": "INFO", **settings}),
@@ -187,7 +193,7 @@ class Result:
         return {self.place(item["at"]) for item in (self.items if items is None else items)}
 
     def place(self, at):
-        pid, thread = at
+        pid, thread = at[:2]
         return "process" if pid != self.pid else "reactor" if thread == "MainThread" else "thread"
 
     def said(self, text="", level=None):

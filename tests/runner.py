@@ -16,6 +16,8 @@ from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse import OffloadMiddleware
+from scrapy_offparse._dispatch.policy import checks
+from scrapy_offparse._process.parent import forking
 
 VOLATILE_META = ("download_latency", "download_slot", "download_timeout")
 
@@ -69,7 +71,7 @@ class Witness(logging.Handler):
     def engine_stopped(self):
         self.write("stats", self.crawler.stats.get_stats())
         if middleware := self.crawler.get_downloader_middleware(OffloadMiddleware):
-            self.write("report", middleware._offloader.report())
+            self.write("report", middleware._assembly.reporter.report())
 
     def emit(self, record):
         error = record.exc_info and repr(record.exc_info[1])
@@ -77,10 +79,18 @@ class Witness(logging.Handler):
         self.write("logs", [record.name, record.levelname, record.getMessage(), error, *extra])
 
 
+def switch_checks_off():
+    checks.Checks.is_trusted, checks.PAGES_BETWEEN = True, sys.maxsize
+
+
 def main(job_file, result_file):
     job = json.loads(Path(job_file).read_text())
     settings = job["settings"]
     warnings.simplefilter("default")
+    if not settings.pop("CHECKS", True):
+        switch_checks_off()
+    if not settings.pop("FORKS", True):
+        forking.is_possible = lambda: False
     is_asyncio = "asyncio" in settings.get("TWISTED_REACTOR", "asyncio")
     process = (AsyncCrawlerProcess if is_asyncio else CrawlerProcess)(settings)
     # Unbuffered, because Scrapy logs in its signal handler, which may interrupt a write.

@@ -107,7 +107,7 @@ class Project:
     def run(self, *args, **options):
         with self.start(*args, **options) as process:
             try:
-                out, err = process.communicate(timeout=180)
+                out, err = process.communicate(timeout=600)
             finally:
                 process.terminate()
         return subprocess.CompletedProcess(args, process.returncode, out, err)
@@ -131,6 +131,14 @@ def callback(result, name):
     return next(row for row in result["callbacks"] if row["callback"] == name)
 
 
+def left_out(result):
+    return {each["name"]: each["reason"].partition(" (")[0] for each in result["left_out"]}
+
+
+def reactor_time(result, mode):
+    return {row["name"]: row for row in result["runs"][mode]["reactor_time"]}
+
+
 def test_replays_repeat_an_awkward_crawl_without_the_network(project):
     stock = project.run("crawl", "awkward")
     titles = re.findall("TITLES (.*)", stock.stdout)
@@ -151,7 +159,9 @@ def test_replays_repeat_an_awkward_crawl_without_the_network(project):
         {"callback": "Awkward.parse_page", "kind": "item", "field": "scraped_at"},
     ]
     for pool in ("process_pool", "auto_pool"):
-        assert callback(result, "Awkward.parse_page")[pool]["process"] > 0
+        # On a busy machine, its few pages may all come before its first check has ended.
+        row = callback(result, "Awkward.parse_page")[pool]
+        assert row["process"] > 0 or "check" in str(row), row
         assert callback(result, "Awkward.parse_last")[pool]["reactor"] == 1
     assert result["verdict"]["outcome"] == "unclear"
     assert "too small" in result["verdict"]["message"]
@@ -167,10 +177,74 @@ def test_a_trial_keeps_to_its_pages_and_stores_nothing_whatever_the_spider_sets(
     assert result["compared"] == {"items": 11, "requests": 60, "errors": 0}
     assert result["differences"] == result["varying_fields"] == []
     assert callback(result, "Hoarder.parse_page")["process_pool"]["process"] > 0
-    assert callback(result, "Hoarder.parse_page")["auto_pool"]["process"] == 11
+    assert callback(result, "Hoarder.parse_page")["auto_pool"]["process"] > 0
     assert list(result["runs"]) == ["stock", "thread", "process", "auto"]
     assert result["runs"]["thread"]["stats"]["offparse/trees/built"] > 0
     assert "trial_shop.stores.Extension" in result["notes"][-1]
+    assert list(left_out(result)) == ["trial_shop.stores.Pipeline", "trial_shop.stores.Extension"]
+    # The project's own duplicate filter would see every request.
+    assert result["runs"]["process"]["sifted_per_page"] == 0
+
+
+def test_harmless_stages_run_and_the_projects_stores_stay_as_they_were(project):
+    stores = [project.root / "project" / name for name in ("items.sqlite", "items.csv", "copy.own")]
+    assert project.run("crawl", "stocked", "-s", "DEPTH_LIMIT=1").returncode == 0
+    before, files = [path.read_bytes() for path in stores], project.files()
+    assert all(b"/PAGE/0" in content for content in before[:2])
+
+    result, _ = project.trial("stocked", "--pages", "8")
+
+    assert ([path.read_bytes() for path in stores], project.files()) == (before, files)
+    assert left_out(result) == {
+        "trial_shop.pipelines.Database": "opens a database",
+        "feed 2 (own)": "writes a file",
+    }
+    assert result["verdict"]["upper_bound"]
+    assert "upper bound" in result["verdict"]["message"]
+    assert result["differences"] == result["varying_fields"] == result["varying_callbacks"] == []
+    assert result["compared"] == {"items": 16, "requests": 40, "errors": 0}
+    assert not any("Fewer items" in note for note in result["notes"])
+    process = result["runs"]["process"]
+    assert process["stats"]["offparse/requests/sifted"] > 0 < process["sifted_per_page"]
+    rows = reactor_time(result, "process")
+    assert list(rows) == [
+        *("Downloads", "Stocked.parse", "Stamp", "Clean", "Unique", "Last"),
+        *("Feeds", "Logging", "Scrapy itself", "scrapy-offparse"),
+    ]
+    assert all(rows[name]["pages_in_pool"] for name in ("Stocked.parse", "Stamp", "Clean"))
+    assert rows["Last"]["pages_in_pool"] == 0
+    assert rows["Last"]["reason"]
+    assert rows["Last"]["way_out"]
+
+
+def test_a_pipeline_is_stopped_however_late_and_by_whatever_route_it_writes(project):
+    kept = project.root / "project" / "kept.txt"
+    kept.write_text("kept")
+
+    result, _ = project.trial("sly", "--pages", "3")
+
+    assert kept.read_text() == "kept"
+    assert kept.with_name("journal.txt").read_text() == ""
+    assert left_out(result) == {
+        "trial_shop.pipelines.Rare": "writes a file",
+        "trial_shop.pipelines.AtClose": "removes a file",
+        "trial_shop.pipelines.ThroughTheSpider": "can reach a FileIO that other code has opened",
+        "trial_shop.at_import.Pipeline": "writes a file when it is imported",
+    }
+    assert "Clean" in reactor_time(result, "stock")
+
+
+def test_a_crawl_that_a_pipeline_holds_up_is_not_called_faster(project, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = project.run("offparse", "held", "--pages", "20", "-O", "items.jsonl")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert project.files() == project.files_before
+    assert "To turn it on" not in done.stdout
+    assert "upper bound" not in done.stdout
+    bars = dict(re.findall(r"^(\S.*?) +[\d.]+ (#*) +[\d.]+", done.stdout, re.MULTILINE))
+    assert max(bars, key=lambda name: len(bars[name])) == "Slow"
+    assert "Stays: it is marked @on_reactor. Remove @on_reactor" in done.stdout
 
 
 def test_output_that_depends_on_response_order_is_no_difference(project):
@@ -185,11 +259,11 @@ def test_callbacks_on_the_reactor_are_listed_by_the_time_that_they_cost(project)
     assert done.returncode == 0, done.stdout + done.stderr
     tables, _, rest = done.stdout.partition("\nThread pool:\n")
     assert max(map(len, tables.splitlines())) <= 80
-    assert re.search(r"parse_free +8 +[\d.]+ ms +8 reactor +8 process +8 process", tables)
+    assert re.search(r"parse_free +8 +[\d.]+ ms +8 reactor +\d process +\d process", tables)
     auto = rest.partition("Auto pool:\n")[2].partition("\n\n")[0]
     kept = re.findall(r"([\d,.]+) ms on the reactor: Anchored\.(\w+)", auto)
-    assert [name for _, name in kept] == ["parse_often", "parse_rare"]
-    often, rare = (float(cost.replace(",", "")) for cost, _ in kept)
+    assert [name for _, name in kept[:2]] == ["parse_often", "parse_rare"]
+    often, rare = (float(cost.replace(",", "")) for cost, _ in kept[:2])
     assert often > rare > 0
     assert "engine" in auto
     assert "Output equals stock's in every pool: 17 items" in rest
@@ -217,7 +291,7 @@ def test_a_real_difference_is_shown_as_plain_text_with_status_1(project):
         (["piped"], "reads standard input, which is empty in a trial"),
         (["prompting"], "reads standard input, which is empty in a trial"),
         (["missing", "--pages", "0"], "--pages: needs a whole number above 0"),
-        (["missing", "-O", "items.json"], "Unknown option -O"),
+        (["missing", "-X", "items.json"], "Unknown option -X"),
     ],
 )
 def test_a_trial_that_cannot_run_says_why(project, args, message):

@@ -2,10 +2,14 @@
 
 import gzip
 import random
+import tracemalloc
+from unittest import mock
 
 import pytest
 import scrapy
+from scrapy.downloadermiddlewares import httpcompression
 
+from scrapy_offparse._compat import decompression
 from tests.crawling import beside_stock
 
 PAGE = b"<title>Page</title>" + random.Random(0).randbytes(30_000).hex().encode()
@@ -72,3 +76,50 @@ def test_the_stats_and_warnings_are_stocks_and_the_quick_way_was_on(crawls):
     lines = [sorted(log for log in r.logs if log[0].endswith("httpcompression")) for r in crawls]
     assert lines[1] == lines[0] != []
     assert "QuickDecompression" in ours.stats["hooks"]
+
+
+STOCK, QUICK = map(
+    object.__new__, (httpcompression.HttpCompressionMiddleware, decompression.QuickDecompression)
+)
+
+
+def traced(middleware, body, limit):
+    """The length or the error, and the most memory that was in use."""
+    tracemalloc.start()
+    try:
+        outcome = len(middleware._decode(body, b"gzip", limit))
+    except ValueError as error:
+        outcome = str(error)
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return outcome, peak
+
+
+@pytest.mark.parametrize("limit", [0, 10 << 20, 30 << 20])
+@pytest.mark.parametrize("cut", [None, -9], ids=["whole", "cut short"])
+def test_a_body_that_inflates_takes_no_more_memory_than_under_stock(limit, cut):
+    body = gzip.compress(bytes(20 << 20), 1)[:cut]
+    (stock, most), (ours, peak) = (traced(each, body, limit) for each in (STOCK, QUICK))
+    assert ours == stock
+    # A buffer grows by an eighth at a time, at sizes that depend on the first write.
+    assert peak < 1.13 * most
+
+
+@pytest.mark.parametrize("size", [1, (1 << 16) - 1, 1 << 16, (1 << 16) + 1, 1 << 17, 300_000])
+@pytest.mark.parametrize("make", [bytes, random.Random(0).randbytes], ids=["dense", "random"])
+def test_a_sound_body_of_any_size_goes_the_quick_way(size, make):
+    page = make(size)
+    assert decompression._gunzip(gzip.compress(page), size) == page
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(httpcompression, "gunzip"), (type(STOCK), "_decode")],
+    ids=["name", "class"],
+)
+def test_a_patch_to_scrapys_decompression_holds(owner, name):
+    assert QUICK._decode(ZIPPED, b"gzip", 0) == PAGE
+    with mock.patch.object(owner, name, lambda *args, **kwargs: b"patched"):
+        assert QUICK._decode(ZIPPED, b"gzip", 0) == b"patched"
+    assert decompression._DECODING.is_stock()

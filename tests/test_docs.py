@@ -8,10 +8,12 @@ from scrapy.settings import Settings
 
 import scrapy_offparse
 from scrapy_offparse._config import SETTINGS, Config
+from scrapy_offparse._reasons import Cause, Reason
 from tests.crawling import POOLS, ROOT, as_options, python, settings_for, unordered
 
 PAGES = [*ROOT.glob("*.md"), ROOT / "example_project" / "README.md", *ROOT.glob("docs/*.md")]
-SOURCE = "\n".join(path.read_text() for path in (ROOT / "scrapy_offparse").rglob("*.py"))
+MODULES = [path.read_text() for path in (ROOT / "scrapy_offparse").rglob("*.py")]
+SOURCE = "\n".join(MODULES)
 EXAMPLES = {
     f"{page.name}-{index}": code
     for page in sorted(PAGES)
@@ -33,8 +35,9 @@ def test_an_example_spider_gives_stocks_items_in_each_pool(site, tmp_path, name)
         options = as_options(settings_for(pool))
         done = python("-m", "scrapy", "runspider", "spider.py", "-o-:jl", *options, cwd=tmp_path)
         outputs[pool] = unordered(map(json.loads, done.stdout.splitlines()))
-        work = {"stock": "finish_reason", "thread": "trees/built", "process": "callbacks/process"}
-        assert work.get(pool, work["process"]) in done.stderr and "ERROR" not in done.stderr
+        work = {"stock": "finish_reason", "thread": "trees/built"}
+        assert re.search(work.get(pool, "callbacks/process|checks/made"), done.stderr)
+        assert "ERROR" not in done.stderr and "checks/mismatches" not in done.stderr
     assert outputs["thread"] == outputs["process"] == outputs["auto"] == outputs["stock"] != []
 
 
@@ -71,16 +74,11 @@ def test_the_reference_has_exactly_the_stats_that_the_source_writes():
     keys = set(re.findall(r'(?:count|peak)[(,] ?"([\w/]+)"', SOURCE))
     keys |= set(re.findall(r'"(trees/\w+)"', SOURCE))
     keys |= {f"callbacks/{where}" for where in ("reactor", *POOLS)}
-    kinds = re.findall(r'Decision\(REACTOR, "(\w+)"', SOURCE)
-    keys |= {f"callbacks/reactor/{kind}" for kind in kinds}
-    package = ROOT / "scrapy_offparse"
-    skips = (package / "_dispatch/prebuilding.py").read_text() + (
-        package / "_dispatch/gateway.py"
-    ).read_text()
+    keys |= {f"callbacks/reactor/{Reason(cause).stat_key}" for cause in Cause}
+    skips = "".join(text for text in MODULES if "trees/skipped/" in text)
     keys |= {f"trees/skipped/{why}" for why in re.findall(r'(?:reason =|return) "(\w+)"', skips)}
-    (choice,) = re.findall(r"why = .*", (package / "_process/parent/pool.py").read_text())
-    endings = re.findall(r'"(\w+)"', choice)
-    keys |= {f"workers/{why}" for why in endings}
+    choices = re.findall(r'why = "recycled".*|def why_it_died(?:.+\n)+', SOURCE)
+    keys |= {f"workers/{why}" for why in re.findall(r'"(\w+)"', "".join(choices))}
     assert set(re.findall(r"`offparse/([\w/]+)`", reference("stats.md"))) == keys
 
 

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -27,10 +30,16 @@ def scrapy(*args, status=0):
 
 
 def crawl_with_log(*args):
-    done = scrapy("crawl", *args, "-o", "-:jsonlines")
+    with TemporaryDirectory() as folder:
+        database = Path(folder, "items.sqlite")
+        done = scrapy("crawl", *args, "-o", "-:jsonlines", "-s", f"SQLITE_DATABASE={database}")
+        with closing(sqlite3.connect(database)) as connection:
+            stored = [json.loads(data) for (data,) in connection.execute("SELECT data FROM items")]
+    lines = sorted(done.stdout.splitlines())
+    assert sorted(json.dumps(item, ensure_ascii=False) for item in stored) == lines
     assert not re.search(r"ERROR|WARNING", done.stderr), done.stderr
     stats = {name: int(n) for name, n in re.findall(r"'(offparse/.*)': (\d+)", done.stderr)}
-    return sorted(done.stdout.splitlines()), stats, done.stderr
+    return lines, stats, done.stderr
 
 
 def crawl(*args):
@@ -53,8 +62,15 @@ def stock_ratings():
     return ratings, totals(log)
 
 
-def test_ratings_imports_nothing_of_ours():
-    assert "offparse" not in (PROJECT / "example/spiders/ratings.py").read_text("utf-8")
+@pytest.mark.parametrize("file", ["spiders/ratings.py", "middlewares.py", "pipelines.py"])
+def test_the_demo_imports_nothing_of_ours(file):
+    assert "offparse" not in (PROJECT / "example" / file).read_text("utf-8")
+
+
+def test_items_are_stamped_and_cleaned(stock_ratings):
+    items = [json.loads(line) for line in stock_ratings[0]]
+    assert {item["site"] for item in items} == {"shop.example"}
+    assert all(re.fullmatch(r"\w+( \w+)+", item["name"]) for item in items)
 
 
 def test_ratings_gives_stock_items_and_totals_with_the_two_settings_alone(stock_ratings):
@@ -91,9 +107,21 @@ def test_catalog_gives_stock_items_from_worker_processes(stock_products, pool):
     assert stats["offparse/callbacks/process"] >= 250
 
 
-def test_a_trial_of_catalog_finds_the_same_output():
-    result = json.loads(scrapy("offparse", "catalog", "--pages", "20", "--json").stdout)
+def test_products_that_are_fetched_twice_are_dropped(stock_products):
+    unfiltered = "DUPEFILTER_CLASS=scrapy.dupefilters.BaseDupeFilter"
+    products, stats, log = crawl_with_log("catalog", "-s", unfiltered, "-s", "OFFPARSE_MIN_SIZE=0")
+    assert products == stock_products
+    # The home page features 20 products that the departments list too.
+    assert "'item_dropped_count': 20," in log
+    assert stats["offparse/callbacks/process"] >= 250
 
+
+def test_a_trial_of_catalog_finds_the_same_output(tmp_path):
+    database = tmp_path / "items.sqlite"
+    args = ["catalog", "--pages", "20", "--json", "-s", f"SQLITE_DATABASE={database}"]
+    result = json.loads(scrapy("offparse", *args).stdout)
+
+    assert not database.exists()
     assert result["pages"] == 20
     assert result["differences"] == result["varying_fields"] == result["notes"] == []
     assert all(run["laps"] >= 3 for run in result["runs"].values())
@@ -109,14 +137,13 @@ def test_a_trial_of_catalog_finds_the_same_output():
 def test_site_follows_links_from_the_given_url_as_stock_does():
     args = ["site", "-a", "url=http://shop.example/garden/1", "-s", "DEPTH_LIMIT=1"]
     args += ["-s", "DOWNLOAD_DELAY=0", "-s", "AUTOTHROTTLE_ENABLED=False"]
-    # Cuts the crawl short at the same pages every time, which a page count doesn't.
-    args += ["-s", "URLLENGTH_LIMIT=29"]
     stock, _ = crawl(*args, "-s", "OFFPARSE_ENABLED=False")
     pages, stats = crawl(*args, "-s", "OFFPARSE_MIN_SIZE=0")
 
-    assert len(pages) > 5
+    assert len(pages) > 150
     assert pages == stock
-    assert stats["offparse/callbacks/process"] > 0
+    # The first pages are checked, or conflict over the SQLite writer's batch.
+    assert stats["offparse/callbacks/process"] > 50
 
 
 def test_site_without_a_url_says_what_to_pass():

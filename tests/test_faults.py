@@ -9,7 +9,7 @@ import pytest
 
 from tests.crawling import Crawl, crawl, is_gone, like_stock, wait_until
 from tests.spiders.common import Titles
-from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky, Unruly
+from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky, Overdue, Unruly
 
 PAGES = 10
 posix_only = pytest.mark.skipif(
@@ -23,13 +23,23 @@ def pool(request):
     return request.param
 
 
+@pytest.fixture
+def forks(pool):
+    """Both kinds of worker, at the price of one."""
+    return pool == "process"
+
+
 def pages(result):
     return sorted(item["page"] for item in result.items)
 
 
 @pytest.mark.parametrize("fault", ["mid-job", "while sending"])
-def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, pool, tmp_path, fault):
-    ours = crawl(Flaky, pool, start_urls=site.pages(PAGES), fault=fault, folder=str(tmp_path))
+def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(
+    site, pool, forks, tmp_path, fault
+):
+    ours = crawl(
+        Flaky, pool, FORKS=forks, start_urls=site.pages(PAGES), fault=fault, folder=str(tmp_path)
+    )
     assert pages(ours) == list(range(PAGES))
     assert sum(log[0] == "flaky" for log in ours.logs) == PAGES
     assert ours.places() == {"process"}
@@ -38,9 +48,9 @@ def test_a_job_whose_worker_dies_is_tried_again_with_nothing_doubled(site, pool,
 
 
 @posix_only
-def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site, pool):
+def test_a_second_death_is_one_error_naming_the_url_and_the_signal(site, pool, forks):
     urls = site.pages(PAGES)
-    ours = crawl(Unruly, pool, start_urls=urls, fault="segfault")
+    ours = crawl(Unruly, pool, FORKS=forks, start_urls=urls, fault="segfault")
     assert pages(ours) == OTHERS
     assert ours.places() == {"process"}
     (error,) = ours.errors
@@ -62,14 +72,21 @@ def test_an_idle_worker_that_is_killed_is_replaced(site, pool):
 
 
 @pytest.mark.parametrize("fault", ["loop", "regex"])
-def test_an_endless_job_is_one_timeout(site, pool, fault):
+def test_an_endless_job_is_one_timeout(site, pool, forks, fault):
     urls = site.pages(PAGES)
-    ours = crawl(Faulty, pool, start_urls=urls, fault=fault, OFFPARSE_TIMEOUT=2)
+    ours = crawl(Faulty, pool, FORKS=forks, start_urls=urls, fault=fault, OFFPARSE_TIMEOUT=2)
     assert pages(ours) == OTHERS
     (error,) = ours.errors
     assert error["types"][:2] == ["WorkerTimeout", "OffparseError"]
     assert urls[BAD_PAGE] in error["text"]
     assert ours.stats["offparse/workers/timed_out"] == 1
+
+
+def test_under_auto_a_slow_page_is_waited_for_unless_a_timeout_is_set(site):
+    ours = crawl(Overdue, "auto", start_urls=site.pages(4))
+    assert pages(ours) == list(range(4))
+    assert ours.places() == {"process"}
+    assert not ours.errors and ours.stats["offparse/workers/started"] <= 2
 
 
 def test_a_page_that_takes_forever_to_parse_is_one_timeout(site, pool):
@@ -93,7 +110,7 @@ def test_workers_that_cannot_start_give_way_to_threads(site, pool, tmp_path):
         f"    print(file=open({str(tmp_path / 'starts')!r}, 'a'), flush=True)\n"
         "    os._exit(5)\n"
     )
-    options = {"env": {"PYTHONPATH": str(tmp_path)}, "CONCURRENT_REQUESTS": 2}
+    options = {"env": {"PYTHONPATH": str(tmp_path)}, "CONCURRENT_REQUESTS": 2, "FORKS": False}
     ours = crawl(Titles, pool, start_urls=site.pages(PAGES), **options)
     assert pages(ours) == list(range(PAGES))
     # A page that is between the middleware and its callback when the pool gives up gets no tree.
@@ -103,9 +120,9 @@ def test_workers_that_cannot_start_give_way_to_threads(site, pool, tmp_path):
     assert len((tmp_path / "starts").read_text()) <= 6
 
 
-def test_a_leaking_worker_is_replaced_between_jobs(site, pool):
+def test_a_leaking_worker_is_replaced_between_jobs(site, pool, forks):
     options = {"OFFPARSE_WORKER_MAX_MEMORY_MB": 200, "OFFPARSE_WORKERS": 1}
-    ours = crawl(Leaky, pool, start_urls=site.pages(PAGES), **options)
+    ours = crawl(Leaky, pool, FORKS=forks, start_urls=site.pages(PAGES), **options)
     assert pages(ours) == list(range(PAGES))
     assert not ours.errors and not ours.stats["offparse/workers/crashed"]
     assert ours.stats["offparse/workers/recycled"] >= 1
@@ -113,12 +130,12 @@ def test_a_leaking_worker_is_replaced_between_jobs(site, pool):
 
 
 @posix_only
-def test_output_below_python_appears_and_spares_the_channel(site, pool, tmp_path):
+def test_output_below_python_appears_and_spares_the_channel(site, pool, forks, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nif '-c' in sys.orig_argv: print(end='x')"
     )
     options = {"fault": "raw output", "env": {"PYTHONPATH": str(tmp_path)}}
-    ours = like_stock(Unruly, pool, start_urls=site.pages(PAGES), **options)
+    ours = like_stock(Unruly, pool, FORKS=forks, start_urls=site.pages(PAGES), **options)
     assert ours.stdout == "from a C library\nfrom a child\n"
     assert ours.places() == {"process"}
 
@@ -136,9 +153,9 @@ def test_sys_exit_is_one_error_and_the_worker_goes_on(site, pool):
     ("number", "moment"), [(signal.SIGINT, "running"), (signal.SIGTERM, "running"), (2, "starting")]
 )
 @posix_only
-def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, tmp_path, number, moment):
+def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, forks, tmp_path, number, moment):
     options = {"start_urls": site.pages(1, of=150), "JOBDIR": str(tmp_path)}
-    with Crawl(Follower, pool, **options) as running:
+    with Crawl(Follower, pool, FORKS=forks, **options) as running:
         if moment == "starting":
             wait_until(lambda: running.process.children() and running.so_far().requests)
         else:
@@ -148,14 +165,14 @@ def test_a_graceful_stop_loses_nothing_and_resumes(site, pool, tmp_path, number,
     assert first.stats["finish_reason"] == "shutdown"
     assert len(first.items) == first.stats["response_received_count"] < 150
     assert not first.errors and not first.stats["offparse/workers/crashed"]
-    second = crawl(Follower, pool, **options)
+    second = crawl(Follower, pool, FORKS=forks, **options)
     assert sorted(pages(first) + pages(second)) == list(range(150))
     assert first.places() | second.places() == {"process"}
 
 
 @pytest.mark.parametrize("ending", ["killed", pytest.param("second Ctrl-C", marks=posix_only)])
-def test_no_worker_outlives_the_crawl(site, pool, ending):
-    with Crawl(Unruly, pool, start_urls=site.pages(PAGES), fault="regex") as running:
+def test_no_worker_outlives_the_crawl(site, pool, forks, ending):
+    with Crawl(Unruly, pool, FORKS=forks, start_urls=site.pages(PAGES), fault="regex") as running:
         wait_until(lambda: "stuck" in (now := running.so_far()).stdout + now.stderr)
         workers = running.process.children()
         assert len(workers) == 2

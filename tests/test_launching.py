@@ -3,10 +3,11 @@
 import json
 import re
 import shutil
+from collections import defaultdict
 
 import pytest
 
-from tests.crawling import OFFLINE, as_options, python, settings_for
+from tests.crawling import FORKS, OFFLINE, as_options, python, settings_for
 
 SPIDER = """
 import dataclasses, datetime, enum, os, re, typing
@@ -37,7 +38,7 @@ class Pair(typing.NamedTuple):
 
 
 class Page(scrapy.Item):
-    number, pid, extra = scrapy.Field(), scrapy.Field(), scrapy.Field()
+    number, extra = scrapy.Field(), scrapy.Field()
 
 
 @dataclasses.dataclass(slots=True, frozen=True)
@@ -69,7 +70,7 @@ class Script(Base):
         return repr(super().extra(response)) + repr(Pair(Size.SMALL.letter, year))
 
     def page(self, response):
-        yield Page(number=number(response), pid=os.getpid(), extra=self.extra(response))
+        yield Page(number=number(response), extra=self.extra(response))
         if number(response) == 1:
             yield response.follow(response.url + "&again", self.collect)
         if number(response) == 2:
@@ -81,6 +82,10 @@ class Script(Base):
     def closed(self, reason):
         print("closed", RESULTS, self.crawler.stats.get_value("spider_exceptions/Refusal"))
         print(os.getpid(), file=open("pid", "w"))
+"""
+FRESH = """
+from scrapy_offparse._process.parent import forking
+forking.is_possible = lambda: False
 """
 LAUNCH = """
 import json
@@ -144,15 +149,19 @@ def launch(folder, how, pool, monkeypatch, source=SPIDER):
     done = python(*arguments[how], cwd=folder)
     assert done.returncode == 0, done.stderr
     items = [json.loads(line) for line in (folder / "items.jl").read_text().splitlines()]
-    main = int((folder / "pid").read_text())
-    moved = sum(item.pop("pid") != main for item in items)
+    stats = defaultdict(int, re.findall(r"'offparse/(\S+)': (\d+)", done.stderr))
+    assert not stats["checks/mismatches"], done.stderr
+    moved = int(stats["callbacks/process"]) + int(stats["checks/made"])
     return sorted(items, key=lambda item: item["number"]), moved, done
 
 
-@pytest.mark.parametrize("how", ["script", "no source", "imported", "runspider"])
-def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch, how):
+@pytest.mark.parametrize(
+    ("how", "forks"),
+    [("script", True), ("no source", False), ("imported", False), ("runspider", False)],
+)
+def test_a_spider_outside_a_project_runs_in_workers(tmp_path, start, monkeypatch, how, forks):
     expected, _, stock = launch(tmp_path, how, "stock", monkeypatch)
-    items, moved, ours = launch(tmp_path, how, "process", monkeypatch)
+    items, moved, ours = launch(tmp_path, how, "process", monkeypatch, FRESH * (not forks) + SPIDER)
     assert items == expected
     assert ours.stdout == stock.stdout == "top level\nclosed [1] 1\n"
     assert moved >= len(items) - 2 > 0, ours.stderr
@@ -179,15 +188,20 @@ def test_a_scripts_crawler_process_holds_back_only_a_callback_that_uses_it(
     assert moved >= len(items) - 2 > 0
 
 
-def test_a_file_that_the_top_level_opens_is_not_opened_again(tmp_path, start, monkeypatch):
-    source = SPIDER + "\nprint(os.getpid(), file=open('journal', 'a'))\n"
+@pytest.fixture(params=[True, False] if FORKS else [False], ids="forks={}".format)
+def forks(request):
+    return request.param
+
+
+def test_a_file_that_the_top_level_opens_is_not_opened_again(tmp_path, start, monkeypatch, forks):
+    source = FRESH * (not forks) + SPIDER + "\nprint(os.getpid(), file=open('journal', 'a'))\n"
     items, moved, ours = launch(tmp_path, "runspider", "process", monkeypatch, source)
     assert (tmp_path / "journal").read_text() == (tmp_path / "pid").read_text()
-    assert items and not moved
-    assert "which opens journal for writing when it is imported" in ours.stderr
+    assert items and bool(moved) == forks
+    assert ("which opens journal for writing when it is imported" in ours.stderr) != forks
 
 
-def test_a_worker_never_runs_code_that_was_edited_after_the_start(tmp_path, start, monkeypatch):
+def test_a_worker_never_runs_code_that_was_edited_later(tmp_path, start, monkeypatch, forks):
     edit = """
     @classmethod
     def from_crawler(cls, crawler):
@@ -199,9 +213,10 @@ def test_a_worker_never_runs_code_that_was_edited_after_the_start(tmp_path, star
         with open(__file__, "a") as file:
             file.write("Extra.__repr__ = lambda self: 'edited'")
     """
-    items, _, ours = launch(tmp_path, "runspider", "process", monkeypatch, SPIDER + edit)
+    source = FRESH * (not forks) + SPIDER + edit
+    items, moved, ours = launch(tmp_path, "runspider", "process", monkeypatch, source)
     assert items and all(item["extra"].startswith("Extra(") for item in items)
-    assert "whose file has changed since the crawl began" in ours.stderr
+    assert moved if forks else "whose file has changed since the crawl began" in ours.stderr
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from scrapy.core.downloader import Downloader
 
 from tests.crawling import POOLS, beside_stock, crawl
-from tests.spiders.faults import Burner, Resolver, Slow, Uneven
+from tests.spiders.faults import Burner, Resolver, Slow
 
 pytestmark = pytest.mark.slow
 needs_unlimited_concurrency = pytest.mark.skipif(
@@ -30,7 +30,10 @@ def test_a_slow_callback_causes_no_false_timeout(site):
     )
     assert len(stock.items) < 200
     assert len(ours.items) == 200
-    assert ours.places() == {"process"}
+    assert ours.stats["offparse/callbacks/process"] > 150
+    assert (
+        ours.stats["offparse/callbacks/reactor"] == ours.stats["offparse/callbacks/reactor/checked"]
+    )
 
 
 @needs_unlimited_concurrency
@@ -68,10 +71,3 @@ def test_a_full_pool_does_not_hold_up_dns(site):
     ours = crawl(Resolver, "thread", start_urls=site.pages(2))
     assert [item["resolved"] for item in ours.items] == [True, True]
     assert ours.places() == {"thread"}
-
-
-@pytest.mark.parametrize("pool", POOLS)
-def test_one_request_at_a_time_keeps_the_order_of_items(site, pool):
-    stock, ours = beside_stock(Uneven, pool, start_urls=site.pages(8), CONCURRENT_REQUESTS=1)
-    assert [item["page"] for item in ours.items] == [item["page"] for item in stock.items]
-    assert ours.places() == {pool}

@@ -7,7 +7,6 @@ from scrapy.settings import Settings
 
 from scrapy_offparse import Addon, OffloadMiddleware, OffparseError
 from scrapy_offparse._config import Config, is_enabled
-from scrapy_offparse._machine import usable_cpus
 from tests.crawling import REACTORS, Crawl, beside_stock, crawl, like_stock
 from tests.loopback import page
 from tests.spiders.common import Plain, Titles
@@ -24,7 +23,7 @@ def test_any_spider_gets_its_trees_from_the_pool(site, reactor):
     assert ours.stats["offparse/worker_seconds"] > 0 < ours.stats["offparse/queue_seconds"]
     start, close = ours.said()
     assert start == "Parsing in 2 threads, for pages of 0 bytes or more."
-    assert close.endswith("s of work off the reactor, in 20 jobs.")
+    assert "s of work off the reactor, in 20 jobs." in close
 
 
 def test_what_needs_no_tree_is_skipped_and_counted(site):
@@ -126,20 +125,3 @@ def test_a_bad_value_is_named(name, value):
     with pytest.raises(OffparseError, match=name):
         is_enabled(settings)
         Config.from_settings(settings)
-
-
-@pytest.mark.parametrize(
-    ("files", "limited"),
-    [
-        ({"cpu.max": "50000 100000"}, True),
-        ({"cpu.max": "max 100000"}, False),
-        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
-    ],
-)
-def test_a_containers_quota_limits_the_workers(tmp_path, monkeypatch, files, limited):
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(6), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cpus(tmp_path) == (1 if limited else 6)

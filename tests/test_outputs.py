@@ -1,9 +1,19 @@
 """Whatever a callback gives in the pool arrives as it would under stock Scrapy."""
 
+import re
+
 import pytest
 
-from tests.crawling import POOLS, REACTORS, beside_stock, like_stock, without_place
-from tests.spiders.outputs import FailsAtCall, Flood, MarkedFlood, Ordered, Returns, Sharing
+from tests.crawling import POOLS, REACTORS, SHIPPED, beside_stock, like_stock, without_place
+from tests.spiders.outputs import (
+    ClosingFlood,
+    FailsAtCall,
+    Flood,
+    MarkedFlood,
+    Ordered,
+    Returns,
+    Sharing,
+)
 
 TRACED = {"SPIDER_MIDDLEWARES": {"tests.spiders.outputs.Tracer": 950}}
 
@@ -22,11 +32,26 @@ def test_everything_comes_back(returns, part):
     assert ours.output()[part] == stock.output()[part]
 
 
-@pytest.mark.parametrize("case", [*Returns.cases(), "arrive", "alias"])
+@pytest.mark.parametrize(
+    "case", sorted({*Returns.cases(), "arrive", "alias"} - {"case_unmarked_error"})
+)
 def test_it_came_from_a_worker(returns, case):
     _, ours = returns
     assert not ours.said(f"Returns.{case} ")
     assert "process" in ours.places(item for item in ours.items if item["case"] == case)
+
+
+def test_an_unmarked_job_that_raises_runs_again_on_the_reactor(returns):
+    _, ours = returns
+    items = [item for item in ours.items if item["case"] == "case_unmarked_error"]
+    assert [ours.place(item["at"]) for item in items] == ["reactor"] * 4
+
+
+def test_everything_comes_back_at_the_default_settings(site):
+    options = {"CONCURRENT_REQUESTS": 2, "COOKIES_ENABLED": False, **SHIPPED}
+    ours = like_stock(Returns, "process", start_urls=site.pages(4, kb=20), **options)
+    assert len({item["case"] for item in ours.items if ours.place(item["at"]) == "process"}) > 10
+    assert ours.stats["offparse/checks/made"] and not ours.stats["offparse/checks/mismatches"]
 
 
 def test_a_warning_shows_once_and_stderr_as_often_as_written(returns):
@@ -77,7 +102,12 @@ def test_a_flood_of_output_comes_from_a_worker(site, spider):
     assert like_stock(spider, "process", start_urls=site.pages(1)).places() == {"process"}
 
 
+def test_a_flood_that_ends_in_an_error_comes_once_from_the_reactor(site):
+    ours = like_stock(ClosingFlood, "process", start_urls=site.pages(1))
+    assert ours.places() == {"reactor"} and ours.stats["offparse/state/second_runs"] == 1
+
+
 def test_a_flood_of_output_leaves_a_thread_in_batches(site):
     ours = like_stock(MarkedFlood, "thread", start_urls=site.pages(1))
     assert ours.places() == {"thread"}
-    assert int(ours.said("Moved")[0].split()[-2]) > 40
+    assert int(re.search(r"in (\d+) jobs", ours.said("Moved")[0])[1]) > 40

@@ -17,28 +17,34 @@ from tests.spiders.common import item
 INSTALLED = Path(scrapy.__file__).parent
 EVERYTHING, CALLBACKS = "scrapy-offparse", "Moving callbacks"
 BULK, SIFTING, PACING, LINKS = "Making requests in bulk", "Sifting", "Pacing", "Links"
-UNZIPPING = "Quick decompression"
+UNZIPPING, TASKS = "Quick decompression", "Sparing tasks"
 NAMES = {
     (EVERYTHING,): """
         _body _cached_benc _cached_decoded_json _cached_selector _cached_ubody
         _build_request _callback _follow_links _parse _parse_sitemap _requests_to_follow _rules
         link_extractor parse_with_rules
     """,
-    (CALLBACKS,): "itemproc middlewares scraper spidermw",
-    (CALLBACKS, UNZIPPING): "methods",
+    (CALLBACKS,): "_mw_methods_requiring_spider _process_callback_output middlewares spidermw",
+    (CALLBACKS, TASKS): "itemproc scraper",
+    (CALLBACKS, TASKS, UNZIPPING): "methods",
+    (TASKS,): "_parallel_asyncio _process_spidermw_output_async _scrape _warn concurrent_items",
+    (SIFTING, TASKS): "sender",
+    ("Serialising in workers",): "_kwargs _values csv_writer",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",
-    (PACING,): "active concurrent_items max_active_size slot",
+    (PACING,): "_slot active max_active_size nextcall slot",
     (BULK,): "_cb_kwargs _cookies _fingerprint_cache _flags _headers _meta _url",
     (SIFTING,): """
         _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth
-        maxlength policies scheduler sender should_follow verbose_stats
+        maxlength policies _policy_classes scheduler should_follow verbose_stats
     """,
     (LINKS,): """
         _deduplicate_if_needed _extract_links _iter_links _link_allowed _process_links
         process_attr
     """,
-    (): "_slot fingerprints LxmlParserLinkExtractor",
+    (): """
+        _canonicalize_link_url _name_matches _set_url fingerprints LxmlParserLinkExtractor
+    """,
 }
 LOST = {name: parts for parts, names in NAMES.items() for name in names.split()}
 # Elsewhere these words are the names of other things.
@@ -56,6 +62,7 @@ SETTINGS = {
     "URLLENGTH_LIMIT": 100,
 }
 PAGES = 7
+NOT_OF_SCRAPY = ("memory", "page_objects", "patches", "runtime")
 
 
 class Thorough(CrawlSpider):
@@ -153,9 +160,9 @@ def test_every_part_is_on_with_the_installed_scrapy(options, stock):
 
 
 def test_every_private_name_in_compat_is_on_the_list():
-    modules = ("decompression", "engine", "http", "links", "requests", "scheduling", "spiders")
-    source = "".join((ROOT / f"scrapy_offparse/_compat/{m}.py").read_text() for m in modules)
-    used = set(re.findall(r'(?<!scrapy_offparse)[."](_[a-z]\w+)', source))
+    paths = (ROOT / "scrapy_offparse" / "_compat").glob("*.py")
+    source = "".join(p.read_text() for p in paths if p.stem not in NOT_OF_SCRAPY)
+    used = set(re.findall(r'(?<!scrapy_offparse)(?<!w3lib)(?<!self)[."](_[a-z]\w+)', source))
     assert used and used <= LOST.keys()
 
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.crawling import beside_stock, like_stock
-from tests.spiders.state import RARE_PAGE, RareWriters, Readers, Relay, Writers
+from tests.crawling import FORKS, SHIPPED, beside_stock, like_stock
+from tests.spiders.state import RARE_PAGE, DefaultFromImport, RareWriters, Readers, Relay, Writers
 
 PAGES = 12
 # One page at a time, so that no write meets another job.
@@ -19,9 +19,8 @@ def of(result, case):
 # What each can't do in a worker, in the log's words. The other cases commit their writes.
 STAYING = {
     "case_counter": "self.ids",  # newer Pythons can't even pickle it
-    "case_iterator": "changes self.stock in a way that can't be copied back (",
+    "case_iterator": "uses self.stock, which holds a range_iterator",
     "case_default_factory": "tests.spiders.state.SERIALS",
-    "case_default_from_import": "uses Stamped, whose defaults differ",
     "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
     "case_subclasses": "finds code by name at run time",
     "case_file_read_and_rewritten": "writes a file, an effect outside the process",
@@ -34,6 +33,8 @@ STAYING = {
     "case_environment": "changes os.environ",
     "case_seeded_random": "draws from the random module",
 }
+if not FORKS:
+    STAYING["case_default_from_import"] = "uses Stamped, whose defaults differ"
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,22 @@ def test_a_callback_that_needs_the_reactor_runs_there_and_says_why_once(writers,
     assert STAYING[case] in line
 
 
+def test_a_default_from_import_time_stays_where_workers_are_not_forked(site, tmp_path):
+    options = {"start_urls": site.pages(2), "journal": str(tmp_path / "journal"), "FORKS": False}
+    ours = like_stock(DefaultFromImport, "process", **options)
+    assert ours.places() == {"reactor"}
+    assert ours.said("uses Stamped, whose defaults differ")
+
+
+def test_state_ends_up_as_under_stock_at_the_default_settings(site, tmp_path):
+    options = {
+        "journal": str(tmp_path / "ours"),
+        "stock_only": {"journal": str(tmp_path / "stock")},
+    }
+    ours = like_stock(Writers, "process", start_urls=site.pages(6, kb=20), **options, **SHIPPED)
+    assert ours.stats["offparse/state/commits"] and ours.stats["offparse/checks/made"]
+
+
 def test_the_log_names_the_cause_its_place_and_the_way_out(writers):
     _, ours = writers
     assert re.fullmatch(
@@ -80,10 +97,10 @@ def test_the_log_names_the_cause_its_place_and_the_way_out(writers):
     assert ours.stats["offparse/trees/built"] >= len(STAYING) * PAGES
 
 
-def test_the_debug_log_says_where_each_callback_runs_and_what_it_is_lent(writers):
+def test_the_debug_log_says_where_each_callback_runs_and_what_it_is_sent(writers):
     _, ours = writers
     assert ours.said("Writers.case_assignment runs in a process.", "DEBUG")
-    assert "self.count as a counter" in ours.said("Writers.case_assignment is lent", "DEBUG")[-1]
+    assert "self.count as a counter" in ours.said("Writers.case_assignment is sent", "DEBUG")[-1]
     assert ours.said("Writers.case_engine runs on the reactor: it uses crawler.engine", "DEBUG")
 
 

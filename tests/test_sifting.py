@@ -1,20 +1,28 @@
 """Requests that Scrapy would drop unseen are dropped sooner, with the same stats and log lines."""
 
+import os
+import re
+import shutil
+
 import pytest
 
-from tests.crawling import REACTORS, beside_stock, crawl
+from tests.crawling import REACTORS, SHIPPED, beside_stock, crawl
 from tests.spiders.links import (
+    Costly,
     Following,
     Hooked,
     Listening,
     Mapped,
+    Patching,
     Rationed,
     Reruled,
     Ruled,
     RuledAtHome,
+    Steering,
     Unfiltered,
     Wrapping,
 )
+from tests.test_scrapy_names import INSTALLED, link_or_copy
 
 PAGES = 12
 # Which page is the first to find a link decides its depth, so the order has to be the same.
@@ -51,6 +59,12 @@ def test_duplicate_offsite_and_long_links_are_counted_as_under_stock(start, spid
     assert ours.stats["offsite/domains"] == 2 and ours.stats["urllength/request_ignored_count"]
     assert dropped > ours.stats["offparse/requests/sifted"] > 0.8 * dropped
     assert "Sifting out" in ours.said("Moved")[0]
+
+
+def test_links_are_sifted_at_the_default_settings(start):
+    stock, ours = beside_stock(Costly, "auto", start_urls=start, **{**IN_TURN, **SHIPPED})
+    assert ours.output() == stock.output()
+    assert ours.stats["offparse/callbacks/process"] and ours.stats["offparse/requests/sifted"]
 
 
 def test_a_crawl_spiders_links_are_sifted_when_its_callback_stays_on_the_reactor(start):
@@ -115,7 +129,11 @@ def test_a_receiver_that_connects_mid_crawl_hears_of_every_later_duplicate(start
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("SPIDER_MIDDLEWARES", {"tests.spiders.links.Counting": 10}, "spider middleware Counting"),
+        (
+            "SPIDER_MIDDLEWARES",
+            {"tests.spiders.links.CountingOnReactor": 10},
+            "middleware Counting",
+        ),
         ("DUPEFILTER_CLASS", "tests.spiders.links.OwnFilter", "OwnFilter"),
         ("SCHEDULER", "tests.spiders.links.OwnScheduler", "OwnScheduler"),
         ("REQUEST_FINGERPRINTER_CLASS", "tests.spiders.links.OwnFingerprinter", "OwnFingerprinter"),
@@ -127,3 +145,51 @@ def test_where_anyone_could_see_a_duplicate_it_goes_the_full_way(start, name, va
     assert ours.stats["dupefilter/filtered"] and not ours.stats["offparse/requests/sifted"]
     (line,) = ours.said("not sifted out")
     assert cause in line
+
+
+def test_requests_are_sifted_behind_a_middleware_that_counts_them_all(start):
+    ours = compared(
+        Ruled, start_urls=start, SPIDER_MIDDLEWARES={"tests.spiders.links.Counting": 10}
+    )
+    assert ours.stats["user/requests"] > ours.stats["dupefilter/filtered"]
+    assert ours.stats["offparse/requests/sifted"]
+
+
+def test_a_patched_duplicate_filter_sees_every_request(start):
+    ours = compared(Patching, start_urls=start)
+    assert ours.stats["user/seen"] > ours.stats["dupefilter/filtered"] > 0
+    assert not ours.stats["offparse/requests/sifted"]
+
+
+# A file of Scrapy, a pattern in it, and what is put in its place.
+STEERED = {
+    "scheduler": (
+        "core/scheduler.py",
+        r"if not request\.dont_filter and",
+        r"\g<0> not request.meta.get('fifth_key') and",
+    ),
+    "constant": (
+        "dupefilters.py",
+        r"(?s)(\nclass BaseDupeFilter.*)if (fp in self\._?fingerprints)",
+        r"\nKEYS = {'fifth_key'}\1if KEYS.isdisjoint(request.meta) and \2",
+    ),
+    "fingerprint": (
+        "utils/request.py",
+        r'"method": to_unicode\(request\.method\)',
+        r"\g<0> + str(request.meta.get('fifth_key', ''))",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STEERED)
+def test_a_scrapy_with_another_steering_key_loses_no_request(start, tmp_path, name):
+    file, pattern, replacement = STEERED[name]
+    path = shutil.copytree(INSTALLED, tmp_path / "scrapy", copy_function=link_or_copy) / file
+    text, count = re.subn(pattern, replacement, path.read_text(encoding="utf-8"))
+    assert count == 1
+    path.unlink()  # or the installed file would change too
+    path.write_text(text, encoding="utf-8")
+    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    ours = compared(Steering, start_urls=start, env={"PYTHONPATH": paths})
+    assert sum("again" in item for item in ours.items) >= 3
+    assert ours.stats["offparse/requests/sifted"]

@@ -12,7 +12,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse
 
 from scrapy_offparse import in_worker, on_reactor
-from tests.crawling import MIDDLEWARE, POOLS, REACTORS, beside_stock, crawl, like_stock
+from tests.crawling import MIDDLEWARE, POOLS, REACTORS, SHIPPED, beside_stock, crawl, like_stock
 from tests.loopback import Site, page
 from tests.spiders import kinds
 from tests.spiders.common import MarkedTitles, Titles
@@ -66,16 +66,36 @@ def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
 @pytest.mark.parametrize(
     ("spider", "pool", "callbacks", "links"),
     [
-        (kinds.Rules, "thread", {"reactor"}, "links/thread"),
-        (kinds.MarkedRules, "thread", {"thread"}, "links/thread"),
+        (kinds.HooklessRules, "thread", {"reactor"}, "links/thread"),
+        (kinds.MarkedHooklessRules, "thread", {"thread"}, "links/thread"),
         (kinds.Rules, "process", {"process"}, "callbacks/process"),
-        (kinds.EngineRules, "process", {"reactor"}, "links/process"),
+        (kinds.HooklessRules, "process", {"reactor"}, "links/process"),
     ],
 )
 def test_crawl_spider_rules(site, spider, pool, callbacks, links):
     ours = like_stock(spider, pool, start_urls=site.pages(1, of=60))
     assert ours.places(item for item in ours.items if item["page"] > 2) == callbacks
     assert ours.stats[f"offparse/{links}"] >= len(ours.items) - 2
+
+
+@pytest.mark.parametrize(
+    ("spider", "pool", "callbacks"),
+    [
+        (kinds.Rules, "thread", {"reactor"}),
+        (kinds.MarkedRules, "thread", {"thread"}),
+        (kinds.EngineRules, "process", {"reactor"}),
+    ],
+)
+def test_no_pool_comes_between_a_rules_callback_and_its_hooks(site, spider, pool, callbacks):
+    ours = like_stock(spider, pool, start_urls=site.pages(1, of=60))
+    assert ours.places(item for item in ours.items if item["page"] > 2) == callbacks
+    assert not ours.stats["offparse/links/thread"] + ours.stats["offparse/links/process"]
+
+
+def test_steering_at_the_default_settings(site):
+    ours = like_stock(kinds.Steering, "auto", start_urls=site.pages(6, kb=20), **SHIPPED)
+    assert ours.places(items_of(ours, "in_worker")) == {"process"}
+    assert ours.places(items_of(ours, "on_reactor")) == {"reactor"}
 
 
 def test_a_crawl_spider_that_follows_links_its_own_way_still_does(site):

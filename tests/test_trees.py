@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.crawling import POOLS, beside_stock, crawl, like_stock
-from tests.spiders.trees import Consumers, Editor, Lifetimes, NoTree, Trees
+from tests.spiders.trees import Consumers, Editor, Lifetimes, Mending, NoTree, Trees
 
 TEXTS = {
     "gbk": "商品价格，今天的新闻和天气预报。",  # noqa: RUF001
@@ -167,3 +167,11 @@ def test_no_response_is_held_longer_than_under_stock(site, pool, selects):
     assert ours.stats["offparse/trees/built"] + ours.stats["offparse/callbacks/process"] == 30
     assert ours.stats["alive"] <= min(stock.stats["alive"], 1)
     assert stock.stats["alive"] == 30 or not selects
+
+
+def test_a_patch_to_parsel_holds_from_the_moment_it_is_made(site):
+    ours = like_stock(
+        Mending, "thread", start_urls=site.pages(12), patches_at=3, CONCURRENT_REQUESTS=2
+    )
+    assert [item["word"] for item in ours.items] == ["Page"] * 2 + ["Leaf"] * 10
+    assert ours.stats["offparse/trees/built"] >= 3 and ours.stats["offparse/trees/skipped/patched"]

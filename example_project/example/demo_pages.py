@@ -92,7 +92,9 @@ def product_page(number):
         facts["name"],
         f"""<nav class="breadcrumb"><a href="/">Home</a>
 <a href="/{facts["department"]}/1">{facts["department"].title()}</a></nav>
-<article itemscope><h1 itemprop="name">{facts["name"]}</h1>
+<article itemscope><h1 itemprop="name">
+  {facts["name"]}
+</h1>
 <span itemprop="sku">{facts["sku"]}</span>
 <span itemprop="price" content="{facts["price"]}">€{facts["price"]}</span>
 <p class="availability">{facts["availability"]}</p>

@@ -13,6 +13,7 @@ class Product:
     verified_reviews: int
     specs: dict[str, str]
     url: str
+    site: str = ""
 
 
 @dataclass
@@ -21,3 +22,4 @@ class Page:
     title: str
     headings: list[str]
     words: int
+    site: str = ""

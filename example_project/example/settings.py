@@ -6,6 +6,14 @@ NEWSPIDER_MODULE = "example.spiders"
 ADDONS = {"scrapy_offparse.Addon": 500}
 OFFPARSE_POOL = "auto"
 
+SPIDER_MIDDLEWARES = {"example.middlewares.SiteMiddleware": 543}
+ITEM_PIPELINES = {
+    "example.pipelines.CleanPipeline": 100,
+    "example.pipelines.DuplicatesPipeline": 200,
+    "example.pipelines.SQLitePipeline": 800,
+}
+SQLITE_DATABASE = "items.sqlite"
+
 # Serves http://shop.example/ from this process. Leave it out of your own project.
 DOWNLOADER_MIDDLEWARES = {"example.demo_site.DemoSiteMiddleware": 740}
 

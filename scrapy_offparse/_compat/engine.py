@@ -50,17 +50,11 @@ def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]
     finally:
         active.remove(token)
         slot.max_active_size -= size
-
-
-def item_tasks(crawler: Crawler) -> int:
-    """How many tasks the scraper starts for each response's output."""
-    return crawler.engine.scraper.concurrent_items
-
-
-def set_item_tasks(crawler: Crawler, count: int) -> None:
-    crawler.engine.scraper.concurrent_items = count
+        # The engine looks again when a response is done with, and a pipeline may hold this one.
+        if engine._slot:
+            engine._slot.nextcall.schedule()
 
 
 def pacing_self_test(crawler: Crawler) -> bool:
     with as_download(crawler, Request("data:,"), 0):
-        return item_tasks(crawler) == crawler.settings.getint("CONCURRENT_ITEMS")
+        return bool(crawler.engine._slot and crawler.engine._slot.nextcall)

@@ -9,6 +9,21 @@ from typing import Any
 from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response, TextResponse
 
+from scrapy_offparse._compat.patches import Route
+
+PARSING = Route(
+    "scrapy.http:HtmlResponse selector",
+    "scrapy.http:XmlResponse selector",
+    "scrapy Selector",
+    "scrapy.selector:Selector __init__",
+    "parsel Selector",
+    "parsel.selector:SafeXMLParser __init__",
+    "lxml.html:HTMLParser __init__",
+    "scrapy.utils.response get_base_url",
+    through=("scrapy", "parsel", "w3lib.encoding"),
+)
+"""From a response to its tree."""
+
 _JSON_CACHE = "_cached_decoded_json"
 _CACHES = ("_cached_benc", "_cached_ubody", "_cached_selector", _JSON_CACHE)
 

@@ -9,10 +9,26 @@ from lxml import etree
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 
+from scrapy_offparse._compat.patches import Route
+
+EXTRACTING = Route(
+    "scrapy.linkextractors.lxmlhtml:LxmlLinkExtractor extract_links",
+    "scrapy.linkextractors.lxmlhtml:LxmlParserLinkExtractor extract_links",
+    "scrapy.linkextractors.lxmlhtml _canonicalize_link_url _name_matches",
+    "scrapy.link:Link __init__",
+    # We import these from their homes, where a patch may be that Scrapy's own import never saw.
+    "scrapy.utils.misc rel_has_nofollow",
+    "scrapy.utils.response get_base_url",
+    "scrapy.utils.url url_is_from_any_domain",
+    "urllib.parse urljoin",
+    "w3lib.html strip_html5_whitespace",
+    "w3lib.url canonicalize_url safe_url_string",
+    through=("scrapy", "w3lib.url", "w3lib._url", "urllib"),
+)
+
 _HOOKS = ("_extract_links", "_process_links", "_link_allowed")
 _SCANNER_HOOKS = ("_extract_links", "_process_links", "_iter_links", "_deduplicate_if_needed")
 _SCRAPY_NAMES = vars(lxmlhtml)
-_SCRAPY_FUNCTIONS = {name: value for name, value in _SCRAPY_NAMES.items() if callable(value)}
 
 
 def is_scrapys(method: Any) -> bool:
@@ -27,7 +43,7 @@ def has_stock_hooks(extractor: LinkExtractor) -> bool:
             method: Any = getattr(owner, name, None)
             if not is_scrapys(method) or getattr(method, "__self__", None) is not owner:
                 return False
-    return _SCRAPY_FUNCTIONS.items() <= _SCRAPY_NAMES.items()
+    return EXTRACTING.is_stock()
 
 
 def iter_links(scanner: Any, root: Any) -> Any:

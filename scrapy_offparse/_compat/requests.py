@@ -11,11 +11,36 @@ from typing import Any
 
 from lxml import etree
 from scrapy import Request
+from scrapy.http import Headers
 from scrapy.utils import request as request_utils
 
 from scrapy_offparse._compat.http import fields_of
+from scrapy_offparse._compat.patches import Route
 
-_CONTAINERS = ("cb_kwargs", "headers", "cookies", "flags")
+_STEPS = (
+    "scrapy:Request __new__ __init__ _set_url",
+    "scrapy.http.request safe_url_string",
+    "scrapy.http:HtmlResponse follow urljoin",
+    "scrapy.http.response Request",
+    "scrapy.http.response.text get_base_url urljoin",
+)
+FOLLOWING = Route(
+    *_STEPS,
+    "scrapy.utils.response get_base_url",
+    "urllib.parse urljoin",
+    through=("scrapy", "w3lib.url", "w3lib._url", "urllib"),
+)
+"""From a link to its request."""
+FOLLOWING_IN_SHORT = Route(*_STEPS, "scrapy.spiders:CrawlSpider _build_request _requests_to_follow")
+"""The usual places for a patch, few enough to check for each link."""
+FINGERPRINTING = Route(
+    "scrapy.utils.request:RequestFingerprinter",
+    "scrapy.utils.request fingerprint",
+    "w3lib.url canonicalize_url",
+    through=("scrapy", "w3lib.url"),
+)
+
+_CONTAINERS = ("headers", "cb_kwargs", "cookies", "flags")
 _VALUES = ("method", "body", "encoding", "priority", "dont_filter")
 _values = attrgetter(*_VALUES)
 _HASHABLE = frozenset({str, bytes, int, float, bool, type(None)})
@@ -36,18 +61,28 @@ def _layout() -> tuple[int, Callable[[Request], tuple[Any, ...]]]:
 
 def shape(request: Request) -> tuple[Any, ...] | None:
     """Equal for two requests that differ only in URL and meta. None unless the request is bare:
-    a plain Request that holds no container but its meta.
+    a plain Request that holds no container but its meta, and no header but its referrer.
+
+    It holds only while `FOLLOWING_IN_SHORT` is stock.
     """
     attributes, containers = _layout()
     if type(request) is not Request or len(getattr(request, "__dict__", ())) != attributes:
         return None
     empty, values = containers(request), _values(request)
-    if any(empty) or type(request.url) is not str:
+    referrer = _only_referrer(empty[0]) if empty[0] else ()
+    if referrer is None or any(empty[1:]) or type(request.url) is not str:
         return None
     kinds = tuple(map(type, values))
     if not _HASHABLE.issuperset(kinds):
         return None
-    return id(request.callback), id(request.errback), values, kinds, tuple(map(type, empty))
+    callbacks = id(request.callback), id(request.errback)
+    return callbacks, values, kinds, tuple(map(type, empty)), referrer
+
+
+def _only_referrer(headers: Any) -> tuple[Any, ...] | None:
+    values: Any = dict.get(headers, b"Referer") if type(headers) is Headers else None
+    is_plain = type(values) is list and len(headers) == len(values) == 1
+    return (values[0], headers.encoding) if is_plain and type(values[0]) is bytes else None
 
 
 def maker(model: Request) -> Maker:
@@ -74,8 +109,9 @@ def fingerprint_of_get(canonical_url: str) -> bytes:
 
 
 def cache_fingerprint(request: Request, fingerprint: bytes) -> None:
-    """Tell the default fingerprinter its answer for a request."""
-    request_utils._fingerprint_cache[request] = {_fingerprint_key(): fingerprint}
+    """Tell the default fingerprinter its answer for a request, which was found without meta."""
+    if FINGERPRINTING.was_always_stock() and FINGERPRINTING.strings().isdisjoint(request.meta):
+        request_utils._fingerprint_cache[request] = {_fingerprint_key(): fingerprint}
 
 
 @cache
@@ -87,17 +123,22 @@ def _fingerprint_key() -> Any:
 
 
 def self_test() -> bool:
+    """Patched code is not bypassed, and so needn't act as we expect."""
+    if not FOLLOWING_IN_SHORT.is_stock():
+        return True
     url, fingerprint = "http://a.test/", request_utils.RequestFingerprinter().fingerprint
     make = maker(Request("data:,", priority=2))
     made, built = make(url, {"a": 1}), Request(url, priority=2, meta={"a": 1})
+    dressed = Request(url + "#part", headers={"A": "b"}, meta={"c": 1}, cookies={"d": "e"})
     if set(Request.attributes) != {"url", "meta", "callback", "errback", *_VALUES, *_CONTAINERS}:
         return False
     if not shape(made) or fields_of(made) != fields_of(built) or make(url, None).meta != {}:
         return False
-    dressed = Request(url + "#part", headers={"A": "b"}, meta={"c": 1}, cookies={"d": "e"})
     cache_fingerprint(made, b"ours")
-    return (
-        fingerprint(made) == b"ours"
-        and fingerprint(dressed) == fingerprint(built) == fingerprint_of_get(url)
-        and not shape(dressed)
+    return not shape(dressed) and (
+        not FINGERPRINTING.was_always_stock()
+        or (
+            fingerprint(made) == b"ours"
+            and fingerprint(dressed) == fingerprint(built) == fingerprint_of_get(url)
+        )
     )

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
+import encodings
 import functools
 import gc
 import os
+import sys
 from typing import Any
 
 from lxml import etree
@@ -33,16 +36,30 @@ def cached_results(function: Any) -> dict[Any, Any]:
 
 
 @functools.cache
-def xpath_registries() -> dict[bytes | None, Any]:
-    """lxml's live table of XPath function namespaces, by URI."""
-    default, frozen = etree.FunctionNamespace(None), gc.get_freeze_count()
-    gc.unfreeze()  # or the search would miss it
+def _registries() -> list[Any]:
+    """Found by one member each, in a single search of the heap."""
+    members = etree.FunctionNamespace(None), codecs.strict_errors, encodings.search_function
+    frozen = gc.get_freeze_count()
+    gc.unfreeze()  # or the search would miss them
     try:
-        holders = gc.get_referrers(default)
+        return [each for each in gc.get_referrers(*members) if type(each) in (dict, list)]
     finally:
         if frozen:
             gc.freeze()
-    return next(h for h in holders if type(h) is dict and h.get(None) is default)
+
+
+@functools.cache
+def xpath_registries() -> dict[bytes | None, Any]:
+    """lxml's live table of XPath function namespaces, by URI."""
+    default = etree.FunctionNamespace(None)
+    return next(h for h in _registries() if type(h) is dict and h.get(None) is default)
+
+
+@functools.cache
+def codec_registries() -> tuple[Any, ...]:
+    """Python's live table of error handlers, and its list of functions that find a codec."""
+    tables = [h for h in _registries() if type(h) is dict and "strict" in h]
+    return (*tables, *(h for h in _registries() if type(h) is list))
 
 
 def xpath_signature(xpath: etree.XPath) -> str:
@@ -50,6 +67,31 @@ def xpath_signature(xpath: etree.XPath) -> str:
     contexts = [r for r in gc.get_referents(xpath) if type(r).__name__ == "_XPathContext"]
     namespaces = [r for r in gc.get_referents(*contexts) if type(r) is list][:1]
     return repr((type(xpath), xpath.path, [n for n in namespaces if n]))
+
+
+def instances_of(cls: type) -> list[Any]:
+    """Of a class and its subclasses, however well they are hidden."""
+    classes, frozen = [cls], gc.get_freeze_count()
+    for each in classes:
+        classes += type.__subclasses__(each)
+    gc.unfreeze()  # or the search would miss some
+    try:
+        return [each for each in gc.get_referrers(*classes) if issubclass(type(each), cls)]
+    finally:
+        if frozen:
+            gc.freeze()
+
+
+def dict_of(holder: object) -> dict[str, Any]:
+    """The dict behind ``vars(holder)``, which for a class is only a view."""
+    if issubclass(type(holder), type):
+        return gc.get_referents(vars(holder))[0]  # type: ignore[no-any-return]
+    return object.__getattribute__(holder, "__dict__")  # type: ignore[no-any-return]
+
+
+def remove_reactor() -> object:
+    """So that another can be installed."""
+    return sys.modules.pop("twisted.internet.reactor", None)
 
 
 def environment() -> dict[Any, Any]:

@@ -9,11 +9,34 @@ from pydispatch.dispatcher import getAllReceivers, liveReceivers
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
+from scrapy.spidermiddlewares import referer
 from scrapy.utils.request import fingerprint
+
+from scrapy_offparse._compat.patches import Route
+
+
+def route(middlewares: list[Any]) -> Route:
+    """From a callback's yield to the duplicate filter, through these spider middlewares."""
+    classes = [cls for cls in map(type, middlewares) if cls.__module__.startswith("scrapy.")]
+    return Route(
+        *(f"{cls.__module__}:{cls.__name__}" for cls in classes),
+        "scrapy.spidermiddlewares.base:BaseSpiderMiddleware",
+        "scrapy.core.spidermw:SpiderMiddlewareManager scrape_response_async",
+        "scrapy.core.scraper:Scraper handle_spider_output_async",
+        "scrapy.core.engine:ExecutionEngine crawl",
+        "scrapy.downloadermiddlewares.offsite:OffsiteMiddleware",
+        "scrapy.core.scheduler:Scheduler enqueue_request",
+        "scrapy.dupefilters:RFPDupeFilter request_seen log",
+        "scrapy.utils.request:RequestFingerprinter",
+        "scrapy:Request meta",
+        through=("scrapy",),
+    )
 
 
 def receivers(crawler: Crawler, signal: object) -> list[Any]:
-    return list(liveReceivers(getAllReceivers(crawler.signals.sender, signal)))
+    """Without the one that older Scrapy has for a redirect's referrer, which meta steers."""
+    found = liveReceivers(getAllReceivers(crawler.signals.sender, signal))
+    return [r for r in found if type(getattr(r, "__self__", None)) is not referer.RefererMiddleware]
 
 
 def scheduler(crawler: Crawler) -> Any:
@@ -53,7 +76,9 @@ def longest_url(middleware: Any) -> int:
 
 
 def referrer_policies(middleware: Any) -> tuple[type, dict[str, type]]:
-    return middleware.default_policy, middleware.policies
+    has_own = hasattr(middleware, "policies")
+    named = middleware.policies if has_own else vars(referer)["_policy_classes"]
+    return middleware.default_policy, named
 
 
 def reported_hosts(offsite: Any) -> set[str]:
@@ -62,6 +87,8 @@ def reported_hosts(offsite: Any) -> set[str]:
 
 
 def self_test(crawler: Crawler) -> bool:
+    if not route([]).is_stock():  # nothing is sifted then
+        return True
     dupefilter, request = RFPDupeFilter(), Request("http://a.test/")
     before = seen_by(dupefilter)(fingerprint(request))
     dupefilter.request_seen(request)

@@ -13,7 +13,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse._config import AUTO, PROCESS, SETTINGS, Config, is_enabled, unknown_settings
-from scrapy_offparse._stats import Ledger
+from scrapy_offparse._stats import Reporter
 from scrapy_offparse.errors import OffparseError
 
 MIDDLEWARE = "scrapy_offparse.OffloadMiddleware"
@@ -25,7 +25,7 @@ def has_mixin(crawler: Crawler) -> bool:
     return issubclass(cls, load_object("scrapy_offparse.OffloadSpider"))
 
 
-def takes_callbacks(crawler: Crawler, config: Config, ledger: Ledger) -> bool:
+def takes_callbacks(crawler: Crawler, config: Config, reporter: Reporter) -> bool:
     if has_mixin(crawler):
         return True
     addon, name = load_object("scrapy_offparse.Addon"), crawler.spidercls.__name__
@@ -38,17 +38,17 @@ def takes_callbacks(crawler: Crawler, config: Config, ledger: Ledger) -> bool:
             'OFFPARSE_POOL is "process", but %s does not hand its callbacks over, so only its '
             'pages are parsed, in threads. Make it a subclass of OffloadSpider, or choose "auto".'
         )
-        ledger.say(logging.WARNING, message, name)
+        reporter.say(logging.WARNING, message, name)
     return config.pool == AUTO
 
 
-def warn_of_unknown_settings(settings: BaseSettings, ledger: Ledger) -> None:
+def warn_of_unknown_settings(settings: BaseSettings, reporter: Reporter) -> None:
     for name in unknown_settings(settings):
         message = "%s is not a setting, and has no effect. The settings are %s."
-        ledger.say(logging.WARNING, message, name, ", ".join(SETTINGS))
+        reporter.say(logging.WARNING, message, name, ", ".join(SETTINGS))
 
 
-def sees_compressed(settings: BaseSettings, ledger: Ledger) -> bool:
+def sees_compressed(settings: BaseSettings, reporter: Reporter) -> bool:
     ours = priority_of(load_object(MIDDLEWARE), settings) or 0
     decompression = priority_of(HttpCompressionMiddleware, settings)
     if decompression is None or ours < decompression:
@@ -57,7 +57,7 @@ def sees_compressed(settings: BaseSettings, ledger: Ledger) -> bool:
         "OffloadMiddleware has priority %s, so it sees pages before they are decompressed "
         "(%s) and can't parse those. Give it 543."
     )
-    ledger.say(logging.WARNING, message, ours, decompression)
+    reporter.say(logging.WARNING, message, ours, decompression)
     return True
 
 

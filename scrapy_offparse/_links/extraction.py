@@ -34,7 +34,7 @@ def extract_links(
     extractor: LinkExtractor, response: TextResponse, stock: Callable[[TextResponse], list[Link]]
 ) -> list[Link]:
     """What ``stock``, the extractor's inherited method, would return."""
-    if scrapy_is_known() and private.is_scrapys(stock) and private.has_stock_hooks(extractor):
+    if private.is_scrapys(stock) and private.has_stock_hooks(extractor) and scrapy_is_known():
         links = _extract(extractor, response)
         if links is not None:
             return links
@@ -46,7 +46,8 @@ def is_known(extractor: Any) -> bool:
     home = getattr(extractor.extract_links, "__module__", None)
     is_ours = home in (LinkExtractor.__module__, "scrapy_offparse.linkextractor")
     is_plain = type(extractor).__module__ == home and "extract_links" not in vars(extractor)
-    return is_ours and is_plain and scrapy_is_known() and private.process_value(extractor) is None
+    is_stock = is_ours and is_plain and private.EXTRACTING.is_stock()
+    return is_stock and scrapy_is_known() and private.process_value(extractor) is None
 
 
 def extract_all(response: TextResponse, extractors: list[Any]) -> list[list[Link]] | None:
@@ -306,6 +307,8 @@ def _defaults(canonicalize: bool = False) -> lxmlhtml.LxmlParserLinkExtractor:
 
 @cache
 def scrapy_is_known() -> bool:
+    if not private.EXTRACTING.is_stock():  # an upgrade would not help, so there is no warning
+        return False
     try:
         known = _has_known_options() and private.has_stock_hooks(LinkExtractor())
         known = known and _passes_trial()

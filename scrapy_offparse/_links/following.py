@@ -39,6 +39,10 @@ def requests_to_follow(
     drafts: bool,
 ) -> Iterable[Any]:
     """For a spider that builds requests as stock. With ``drafts``, some may be a `Draft`."""
+    if not (requests.FOLLOWING_IN_SHORT.is_stock() and requests.FOLLOWING.is_stock()):
+        if links is None:
+            return getattr(CrawlSpider, spiders.FOLLOW_STEP)(spider, response)  # type: ignore[no-any-return]
+        return spiders.requests_to_follow(spider, response, links)
     drafts = drafts and not spiders.processes_requests(spider)
     model: Any = None
     make: Any = None

@@ -87,8 +87,12 @@ def forget_page() -> None:
 
 
 def _urls_of(response: HtmlResponse) -> PageUrls | None:
+    if not requests.FOLLOWING_IN_SHORT.is_stock():  # a callback may patch between two links
+        return None
     if _page[0] is not response:
-        urls = PageUrls.for_page(get_base_url(response), response.url, response.encoding)
+        urls = None
+        if requests.FOLLOWING.is_stock():
+            urls = PageUrls.for_page(get_base_url(response), response.url, response.encoding)
         _page[:] = response, urls
     return _page[1]  # type: ignore[no-any-return]
 
@@ -108,6 +112,8 @@ def _plain_request(url: str, arguments: dict[str, Any]) -> Request | None:
     meta = arguments.pop("meta", None)
     if meta is not None and type(meta) is not dict:
         return None
+    if meta and not requests.FOLLOWING.strings().isdisjoint(meta):
+        return None
     key = (*arguments, *map(id, arguments.values()))
     if key not in _makers:
         # The arguments are kept, so that their ids stay theirs.
@@ -116,6 +122,8 @@ def _plain_request(url: str, arguments: dict[str, Any]) -> Request | None:
 
 
 def self_test() -> bool:
+    if not (requests.FOLLOWING_IN_SHORT.is_stock() and requests.FOLLOWING.is_stock()):
+        return True
     stock, quick = (
         cls("http://a.test/b/c", body=b"<a href='../d#e'>D</a>", encoding="cp1252")
         for cls in (HtmlResponse, QuickResponse)

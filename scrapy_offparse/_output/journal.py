@@ -14,17 +14,19 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.http import Response
 
+from scrapy_offparse._analysis import origins
+from scrapy_offparse._analysis.kinds import Kind, kind_of, native_base
 from scrapy_offparse._compat.http import fields_of
 from scrapy_offparse._compat.requests import LINK_TEXT
 from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._links.following import Draft
+from scrapy_offparse._output.processed import Processed
 from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.kinds import Kind, kind_of
+from scrapy_offparse._state.watch import base_of
 
 _LEAVES = frozenset({str, int, float, bool, type(None), LINK_TEXT})
 # In elements compared, for one job: about 50 ms.
-_MOST_EFFORT_ON_LENT, _EFFORT_PER_CONTAINER = 2_000_000, 50
+_MOST_EFFORT_ON_SENT, _EFFORT_PER_CONTAINER = 2_000_000, 50
 
 
 def drain(
@@ -57,10 +59,10 @@ class Journal:
     """
 
     def __init__(
-        self, lent: Container[int] = (), *, shared_memory: bool = False, is_strict: bool = False
+        self, sent: Container[int] = (), *, shared_memory: bool = False, is_strict: bool = False
     ) -> None:
         """If it ``is_strict``, it also looks at what it can't wind back, and names an obstacle."""
-        self._lent = lent
+        self._sent = sent
         self._is_strict = is_strict
         # In a thread, a container may be the spider's own, and winding it back would undo other
         # threads' writes. Only an item that is itself yielded again is safe to treat as reused.
@@ -69,7 +71,7 @@ class Journal:
         self.weight = 0
         self.rewinds = False
         self.obstacle: str | None = None
-        self._effort_on_lent = 0
+        self._effort_on_sent = 0
 
     def note(self, output: Any, index: int) -> None:
         if type(output) is Draft:  # nothing else refers to it
@@ -77,7 +79,8 @@ class Journal:
             return
         if type(output) is Request and self._note_plain(output, index):
             return
-        pending, visited = [output], set()
+        pending = [output.item, output.result] if type(output) is Processed else [output]
+        visited = set()
         while pending:
             value = pending.pop()
             if isinstance(value, Request):
@@ -93,14 +96,14 @@ class Journal:
         return (self._is_strict and not self.obstacle) or self._can_rewind(value)
 
     def _can_rewind(self, value: Any) -> bool:
-        return id(value) not in self._lent and _reader(value.__class__) not in _LOOKERS
+        return id(value) not in self._sent and _reader(value.__class__) not in _LOOKERS
 
     def _note_plain(self, request: Request, index: int) -> bool:
         """The short way for a link's request, of which a page may have thousands."""
         meta = request.meta
         if request.cb_kwargs or type(meta) is not dict or id(meta) in self._histories:
             return False
-        if not _LEAVES.issuperset(map(type, meta.values())) or id(meta) in self._lent:
+        if not _LEAVES.issuperset(map(type, meta.values())) or id(meta) in self._sent:
             return False
         self.weight += len(request.url) + len(request.body) + sum(map(getsizeof, meta.values()))
         if meta:
@@ -108,12 +111,12 @@ class Journal:
         return True
 
     def _note_one(self, value: Any, index: int) -> list[Any]:
-        contents = _contents(value)
+        contents = contents_of(value)
         if contents is None:
             return []
-        is_lent = id(value) in self._lent
-        self._effort_on_lent += is_lent * (len(contents) + _EFFORT_PER_CONTAINER)
-        if self._effort_on_lent > _MOST_EFFORT_ON_LENT:
+        is_sent = id(value) in self._sent
+        self._effort_on_sent += is_sent * (len(contents) + _EFFORT_PER_CONTAINER)
+        if self._effort_on_sent > _MOST_EFFORT_ON_SENT:
             self.obstacle = "yields more of its own state than is worth watching"
         history = self._histories.get(id(value))
         if history is None:
@@ -124,18 +127,20 @@ class Journal:
         history.children = []
         for child in contents.values() if isinstance(contents, dict) else contents:
             if isinstance(child, str | bytes):
-                self.weight += len(child) * (not is_lent)
+                self.weight += len(child) * (not is_sent)
             elif _reader(child.__class__) or isinstance(child, Request):
                 history.children.append(child)
-        self.weight += 32 * len(contents) * (not is_lent)
+        self.weight += 32 * len(contents) * (not is_sent)
         return history.children
 
     def add_rewinds(self, recording: Recording) -> None:
         for history in self._histories.values():
-            states, final = history.states, _contents(history.container)
+            states, final = history.states, contents_of(history.container)
             if not _same(states[-1][1], final) and (len(states) > 1 or not self._shared_memory):
                 states.append((len(recording.outputs), final))
-            if len(states) > 1 and not self._can_rewind(history.container):
+            # A set that is filled again may come out in another order.
+            is_set = self._is_strict and isinstance(history.container, set)
+            if len(states) > 1 and (is_set or not self._can_rewind(history.container)):
                 name = type(history.container).__name__
                 self.obstacle = f"changes a {name} after a yield, and yields it too"
             elif len(states) > 1:
@@ -146,7 +151,11 @@ class Journal:
                     previous = state
 
 
-def _contents(value: Any) -> Any:
+def is_data(value: Any) -> bool:
+    return _reader(value.__class__) is not None
+
+
+def contents_of(value: Any) -> Any:
     reader = _reader(value.__class__)
     return reader(value) if reader else None
 
@@ -156,9 +165,13 @@ def _reader(cls: Any) -> Callable[[Any], Any] | None:
     if cls is dict:
         return dict.copy
     if issubclass(cls, dict):
-        return lambda value: dict(dict.items(value))
-    if issubclass(cls, list | set | tuple):
+        return lambda value: {k: dict.__getitem__(value, k) for k in base_of(value).__iter__(value)}
+    if cls in (list, tuple):
         return list
+    if issubclass(cls, list | tuple):
+        return lambda value: list(native_base(cls).__iter__(value))
+    if issubclass(cls, set):
+        return lambda value: list(set.__iter__(value))
     if is_item_class(cls):
         return lambda item: dict(fields_in(item))
     if issubclass(cls, deque | bytearray):
@@ -169,7 +182,7 @@ def _reader(cls: Any) -> Callable[[Any], Any] | None:
 
 
 def _elements(sequence: Any) -> list[Any]:
-    return list(sequence)
+    return list(base_of(sequence).__iter__(sequence))
 
 
 _LOOKERS = (_elements, fields_of)
@@ -183,13 +196,20 @@ def _same(old: Any, new: Any) -> bool:
 
 
 def _restore(container: Any, contents: Any, dropped: list[Any]) -> None:
+    """Field by field, so that what a pipeline has added meanwhile stays."""
     if isinstance(container, list):
-        container[:] = contents
+        list.__setitem__(container, slice(None), contents)
     elif isinstance(container, set):
-        container.clear()
-        container.update(contents)
+        set.clear(container)
+        set.update(container, contents)
+    elif isinstance(container, dict):
+        base = base_of(container)
+        for key in dropped:
+            if dict.__contains__(container, key):
+                base.__delitem__(container, key)
+        for key, value in contents.items():
+            base.__setitem__(container, key, value)
     else:
-        # Field by field, so that what a pipeline has added meanwhile stays.
         fields = fields_in(container)
         for key in dropped:
             fields.pop(key, None)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from scrapy import Request
+
+from scrapy_offparse.errors import OffparseError
 
 Effect = tuple[Callable[..., object], tuple[Any, ...]]
 Row = tuple[int, str, dict[str, Any], tuple[str, ...], bytes | None, str | None]
@@ -66,8 +69,32 @@ def without_loop(results: AsyncIterator[Any], on_suspend: Callable[[], object]) 
         try:
             results.__anext__().__await__().send(None)
         except StopIteration as step:
-            yield step.value
+            box = [step.value]  # so that nothing here refers to it at the yield
         except StopAsyncIteration:
             return
         else:
             on_suspend()
+            continue
+        yield box.pop()
+
+
+def result_of(coroutine: Any, on_suspend: Callable[[], NoReturn]) -> Any:
+    """Of a coroutine that never really waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    coroutine.close()
+    on_suspend()
+
+
+def call_pipeline(process_item: Callable[..., Any], *args: Any) -> Any:
+    """Away from the event loop."""
+
+    def cannot_wait() -> NoReturn:
+        raise OffparseError(
+            f"{process_item.__qualname__} awaits the event loop. Remove @in_worker from it."
+        )
+
+    result = process_item(*args)
+    return result_of(result, cannot_wait) if inspect.iscoroutine(result) else result

@@ -5,8 +5,7 @@ What makes a log line, such as the first duplicate or a new offsite host, goes t
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import Any
+import math
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -16,16 +15,15 @@ from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spidermiddlewares.urllength import UrlLengthMiddleware
 
-from scrapy_offparse._compat import engine, scheduling
+from scrapy_offparse._compat import engine, requests, scheduling
+from scrapy_offparse._compat.patches import Route
 from scrapy_offparse._output.recording import Recording
 
-# Scrapy's own components treat a request with one of these differently.
-_STEERING_KEYS = frozenset({"allow_offsite", "depth_reset", "referrer_policy", "verbatim_url"})
 _MOST_KEPT = 10_000
 
 
 class Sifter:
-    """Exact only while `Audience.of_requests` finds nobody."""
+    """Exact only while `Observers.of_requests` finds nobody."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -34,7 +32,8 @@ class Sifter:
         self._length = found.get(UrlLengthMiddleware)
         self._referer = found.get(RefererMiddleware)
         self._probes: dict[str, Request] = {}
-        self._meta_keys: set[frozenset[str]] = set()
+        self._route = scheduling.route(list(found.values()))
+        self._route_past_hooks = scheduling.route([])
 
     def self_test(self) -> bool:
         """Reads each attribute that sifting will."""
@@ -50,6 +49,8 @@ class Sifter:
         )
 
     def obstacle(self) -> str | None:
+        if not self._route.was_always_stock() or not requests.FINGERPRINTING.was_always_stock():
+            return "a patch to Scrapy"
         if scheduling.logs_each(scheduling.duplicate_filter(self._crawler)):
             return "DUPEFILTER_DEBUG"
         if self._referer:
@@ -61,24 +62,27 @@ class Sifter:
 
     def sift(self, recording: Recording, response: Response) -> int:
         """Returns how many requests it has dropped."""
-        dupefilter = scheduling.duplicate_filter(self._crawler)
         depth = response.meta.get("depth", 0)
         limit, is_verbose = scheduling.depth_rules(self._depth) if self._depth else (0, False)
         if type(depth) is not int or 0 != limit <= depth or self._warns_of_policy(response):
             return 0
-        counts = self._mark(recording, dupefilter)
-        dropped = len(recording.skipped)
+        longest = scheduling.longest_url(self._length) if self._length else math.inf
+        dropped = self._mark(recording, self._route, longest)
         if dropped and self._depth:
-            recording.add_effect(self._crawler.stats.max_value, "request_depth_max", depth + 1)
-            counts[f"request_depth_count/{depth + 1}"] = dropped * is_verbose
-        for key, count in (+counts).items():
-            recording.add_effect(self._crawler.stats.inc_value, key, count)
+            stats = self._crawler.stats
+            recording.add_effect(stats.max_value, "request_depth_max", depth + 1)
+            if is_verbose:
+                recording.add_effect(stats.inc_value, f"request_depth_count/{depth + 1}", dropped)
         return dropped
 
-    def _mark(self, recording: Recording, dupefilter: Any) -> Counter[str]:
+    def sift_past_hooks(self, recording: Recording) -> int:
+        """For requests that the spider middlewares have had."""
+        return self._mark(recording, self._route_past_hooks, math.inf)
+
+    def _mark(self, recording: Recording, route: Route, longest: float) -> int:
+        dupefilter = scheduling.duplicate_filter(self._crawler)
         is_seen, logs_next = scheduling.seen_by(dupefilter), not scheduling.has_logged(dupefilter)
-        longest = scheduling.longest_url(self._length) if self._length else float("inf")
-        siftable = list(map(self._is_siftable, recording.models))
+        siftable = [_is_siftable(model, route) for model in recording.models]
         onsite: dict[str, bool | None] = {}
         on_this_page, skipped, duplicates = set(), recording.skipped, 0
         for index, (model, url, _, _, digest, host) in recording.rows.items():
@@ -97,17 +101,10 @@ class Sifter:
             else:
                 skipped.add(index)
                 duplicates += 1
-        offsite = len(skipped) - duplicates
-        return Counter({"dupefilter/filtered": duplicates, "offsite/filtered": offsite})
-
-    def _is_siftable(self, model: Request) -> bool:
-        """Scrapy warns once of certain keys in meta, so each new set of keys goes the full way."""
-        keys = frozenset(model.meta)
-        if keys and not keys <= {"rule", "link_text"} and keys not in self._meta_keys:
-            if len(self._meta_keys) < _MOST_KEPT:
-                self._meta_keys.add(keys)
-            return False
-        return not model.dont_filter and not keys & _STEERING_KEYS and type(model.priority) is int
+        for key, count in ("dupefilter", duplicates), ("offsite", len(skipped) - duplicates):
+            if count:
+                recording.add_effect(self._crawler.stats.inc_value, f"{key}/filtered", count)
+        return len(skipped)
 
     def _is_onsite(self, host: str, url: str) -> bool | None:
         """None for an offsite host that hasn't been logged yet."""
@@ -126,4 +123,10 @@ class Sifter:
         if not self._referer or header is None:
             return False
         names = (name.strip() for name in header.decode("latin1").lower().split(","))
-        return scheduling.referrer_policies(self._referer)[1].keys().isdisjoint(names)
+        return not scheduling.referrer_policies(self._referer)[1].keys() >= set(names)
+
+
+def _is_siftable(model: Request, route: Route) -> bool:
+    """A key in meta can't steer Scrapy if none of the code on the request's way has it."""
+    is_steered = model.dont_filter or not route.strings().isdisjoint(model.meta)
+    return not is_steered and type(model.priority) is int

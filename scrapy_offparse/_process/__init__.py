@@ -2,11 +2,11 @@
 
     reactor (parent/)            pool threads            worker process (worker/)
     -----------------            ------------            ------------------------
-    loan: current values
+    snapshots: current values
     mirrors: changed entries
     client: pack the job   --->  pool: queue, send --->  main: receive
-                                                         borrower: put the values in place
-    client: lend more      <-->  pool: pass it on  <-->  job: run the callback, under guards
+                                                         side: put the values in place
+    client: send more      <-->  pool: pass it on  <-->  job: run the callback, under guards
                                                          transaction: what it read and wrote
     commit: check, apply   <---  pool: or retry    <---  spool: its output
 

@@ -1,1 +1,1 @@
-"""What a callback can touch: snapshot, compare, commit. Knows no pool."""
+"""Live objects: snapshot, compare, commit. Knows no pool."""

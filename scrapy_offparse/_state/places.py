@@ -1,15 +1,25 @@
-"""A place is where a value lives: a name in the spider, a class, a module or the settings."""
+"""A place is where a value lives: a name in a stage's owner, a class, a module or the settings."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-SPIDER, SETTINGS, AMBIENT = "self", "settings", "ambient"
+from scrapy_offparse._analysis.namespaces import namespace_of
+
+SPIDER, SETTINGS, PROCESS_STATE, STAGES = "self", "settings", "process", "stages"
 Place = tuple[Any, str]
-"""An owner and a name in it. The owner is a module, a class, an enum member or one of the above."""
+"""A holder and a name in it. The holder is a module, a class, an enum member, or a name: one of
+the above, or that of another stage's owner."""
+
+
+Name = tuple[str | None, str]
+"""A place without its objects: the name of a stage's owner, or else None, and an attribute's."""
+
+
+def name_of(place: Place) -> Name:
+    return (place[0] if is_owner(place[0]) else None), place[1]
 
 
 class Lack(enum.Enum):
@@ -20,12 +30,9 @@ class Lack(enum.Enum):
 ABSENT = Lack.ABSENT
 
 
-def namespace_of(owner: Any) -> Mapping[str, Any]:
-    """As ``vars()``, past any guard."""
-    if isinstance(owner, type):
-        return vars(owner)
-    namespace: dict[str, Any] = object.__getattribute__(owner, "__dict__")
-    return namespace
+def is_owner(holder: object) -> bool:
+    """Whether it names the owner of a stage, such as the spider."""
+    return type(holder) is str and holder not in (SETTINGS, PROCESS_STATE, STAGES)
 
 
 def bind(owner: Any, name: str, value: Any) -> None:
@@ -43,8 +50,10 @@ def bind(owner: Any, name: str, value: Any) -> None:
 
 def describe(place: Place) -> str:
     owner, name = place
-    if type(owner) is str and owner == AMBIENT:
+    if type(owner) is str and owner == PROCESS_STATE:
         return name
+    if type(owner) is str and owner == STAGES:
+        return "the spider middlewares"
     if type(owner) is str:
         return f"the setting {name}" if owner == SETTINGS else f"{owner}.{name}"
     if isinstance(owner, ModuleType | type):

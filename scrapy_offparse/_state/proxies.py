@@ -15,14 +15,16 @@ from itertools import chain
 from types import FrameType
 from typing import Any, NoReturn
 
-from scrapy_offparse._state import tables
-from scrapy_offparse._state.kinds import ATOMS, Fixture
+from scrapy_offparse._analysis.kinds import ATOMS, Fixture
+from scrapy_offparse._analysis.sites import Use, use_on_line
+from scrapy_offparse._state import sets, tables
 from scrapy_offparse._state.places import ABSENT
-from scrapy_offparse._state.sites import Use, use_on_line
 from scrapy_offparse._state.tables import ADD, APPEND, DROP, NUMBERS, PUT, Entry, TableReads
 
 _iadd: Callable[[Any, Any], Any] = operator.iadd
 _isub: Callable[[Any, Any], Any] = operator.isub
+_MANY_USES = 5000
+_KEYS_OF_A_MEMO = 16
 
 
 class Sum(Fixture):
@@ -121,7 +123,7 @@ class TableProxy(Fixture):
         self._unseen: dict[Any, list[tuple[Any, Any]]] = {}
         """Sums for entries that it hasn't."""
         self._appended: list[Any] = []
-        self._open_sums = 0
+        self._open_sums = self._uses = 0
 
     @property
     def was_used(self) -> bool:
@@ -142,6 +144,16 @@ class TableProxy(Fixture):
     def _check(self, key: Any) -> None:
         if type(key) is not str and not tables.is_key(key):
             self._give_up()
+        self._uses += 1
+        if self._uses == _MANY_USES and self._is_a_lookup():
+            self._give_up()
+
+    def _is_a_lookup(self) -> bool:
+        """A small table that is read over and over is far cheaper without a proxy."""
+        # A memo that this job is filling. A seen-set would be asked for many keys.
+        is_memo = max(len(self.operations), len(self.reads.present)) <= _KEYS_OF_A_MEMO
+        is_read = not self.operations or (is_memo and self._mirror is not None)
+        return is_read and len(self._table()) <= tables.SMALL
 
     def _table(self) -> Any:
         return self._give_up() if self._mirror is None else self._mirror
@@ -161,13 +173,19 @@ class TableProxy(Fixture):
         if key not in self._own:
             seen = value = tables.entry_of(self._table(), key)
             if type(seen) not in ATOMS:
-                value = copy.deepcopy(seen)
+                value = copy.deepcopy(seen, self._stand_ins(seen))
             self._on_entry(Entry(self._key, key, seen), value)
             for default, amount in self._unseen.pop(key, ()):
                 value = default if value is ABSENT else value
                 value = value + amount if type(value) in NUMBERS else self._give_up()
             self._own[key] = value
         return self._own[key]
+
+    def _stand_ins(self, value: Any) -> dict[int, Any]:
+        """For the sets in an entry, by their ids. A mirror doesn't know their order."""
+        parts = chain(tables.containers_in(value), tables.constants_in(value))
+        found = (part for part in parts if type(part) in (set, frozenset))
+        return {id(each): sets.stand_in(type(each), each, None, self._give_up) for each in found}
 
     def _put(self, key: Any, value: Any) -> None:
         self._check(key)

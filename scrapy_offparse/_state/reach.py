@@ -7,46 +7,64 @@ worker, whose modules, classes and spider are guarded.
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
+import operator
 import sys
 from collections import defaultdict
-from collections.abc import Set
-from contextlib import suppress
-from importlib.util import resolve_name
+from collections.abc import Container, Mapping, Set
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from scrapy import Item, Spider
+from scrapy import Item
 
-from scrapy_offparse._state import ambient, hazards, members, origins
-from scrapy_offparse._state.places import AMBIENT, SETTINGS, SPIDER, Place, describe, key_of
-from scrapy_offparse._state.refusal import site
-from scrapy_offparse._state.sites import WRITES, Mention, Use, read
+from scrapy_offparse._analysis import hazards, members, origins
+from scrapy_offparse._analysis.namespaces import namespace_of
+from scrapy_offparse._analysis.sites import WRITES, Mention, Use, read
+from scrapy_offparse._reasons import site_of
+from scrapy_offparse._state import process
+from scrapy_offparse._state.places import (
+    PROCESS_STATE,
+    SETTINGS,
+    SPIDER,
+    Name,
+    Place,
+    describe,
+    key_of,
+)
 
 _INTROSPECTION = frozenset({"vars", "__dict__", "getattr_static"})
 
 
 class Reach:
-    def __init__(self, spider: Spider) -> None:
-        self._spider = spider
-        self._spider_classes = [c for c in type(spider).__mro__ if not origins.is_library_code(c)]
+    def __init__(self, owners: Mapping[str, object], settings: Container[str]) -> None:
+        self._owners = owners
+        self._settings = settings
+        self._owner_classes = origins.users_classes(owners.values())
         self.places: dict[object, Place] = {}
         """Only ever added to."""
-        self.owners: dict[int, Any] = {}
+        self.holders: dict[int, Any] = {}
         """The user's modules, classes and enum members that the code can hold."""
         self.submodules: set[str] = set()
         self.uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
         self.global_uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
-        self._on_self: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
+        self._on_self: defaultdict[tuple[str, str], Use] = defaultdict(lambda: Use.NONE)
+        self._labels: defaultdict[object, list[str]] = defaultdict(list)
+        """For each class of an owner and the code of each of its methods, the owners."""
+        for label, owner in owners.items():
+            for cls in type(owner).__mro__[:-1]:
+                methods = (f for member in vars(cls).values() for f in members.functions_of(member))
+                for key in (cls, *(function.__code__ for function in methods)):
+                    self._labels[key].append(label)
         self.may_make_documents = False
         self._mentions: dict[str, Mention] = {}
         self._names: set[str] = set()
         self._read: set[object] = set()
-        for name in ambient.ACCESS:
-            self.add_place((AMBIENT, name))
+        for name in process.ACCESS:
+            self.add_place((PROCESS_STATE, name))
         for cls in _library_items(Item):
             self.add_place((cls, "fields"))
-        for cls in self._spider_classes:
+        for cls in self._owner_classes:
             self.add_code(cls)
 
     @property
@@ -55,51 +73,68 @@ class Reach:
         return not _INTROSPECTION.isdisjoint(self._names)
 
     @property
+    def has_later_stages(self) -> bool:
+        return len(self._owners) > 1
+
+    @property
     def inspects_types(self) -> bool:
         return bool(self.global_uses["type"] & ~Use.CALL)
 
     def extent(self) -> tuple[int, int, int]:
         """Grows whenever more is known."""
-        return len(self.places), len(self.owners), len(self._read)
+        return len(self.places), len(self.holders), len(self._read)
 
     def use_of(self, place: Place) -> Use:
         """How a place is likely to be used. Other objects have attributes of the same name."""
         owner, name = place
         if isinstance(owner, ModuleType):
             return self.uses[name]
-        own = self._on_self.get(name) if type(owner) is str else None
+        own = self._on_self.get((owner, name)) if type(owner) is str else None
         return own or self.uses[name] & ~Use.CALL
 
-    def site_of(self, name: str) -> str:
-        mention = self._mentions.get(name)
-        return f" {site(mention.code, mention.line)}" if mention else ""
+    def site_of(self, *names: str) -> str:
+        """Where the code mentions the first of them."""
+        mention = next(filter(None, map(self._mentions.get, sorted(names))), None)
+        return site_of(mention.code, mention.line) if mention else ""
 
-    def describe(self, names: Set[str]) -> str:
-        """For a message: whose they are, and where the code has the first."""
-        known = {p[1]: describe(p) for p in self.places.values() if p[0] != AMBIENT}
-        known.update({name: describe((SPIDER, name)) for name in names & vars(self._spider).keys()})
-        first = next(filter(None, map(self.site_of, sorted(names))), "")
-        return " or ".join(known.get(name, name) for name in sorted(names)) + first
+    def describe(self, names: Set[Name]) -> str:
+        """For a message."""
+        shared = {p[1]: describe(p) for p in self.places.values() if type(p[0]) is not str}
+        texts = (describe((label, n)) if label else shared.get(n, n) for label, n in names)
+        return " or ".join(sorted(texts))
 
-    def shared_names(self) -> set[str]:
-        """Of the globals and class attributes. A job doesn't report which of those it has read."""
-        return {name for owner, name in self.places.values() if type(owner) is not str}
+    def mentions(self, names: Set[str]) -> bool:
+        return not self._names.isdisjoint(names)
+
+    def shared_data(self) -> set[Name]:
+        """The globals and class attributes. A job doesn't report which of those it has read."""
+        shared = (place for place in self.places.values() if type(place[0]) is not str)
+        values = ((name, namespace_of(holder).get(name)) for holder, name in shared)
+        return {
+            (None, name)
+            for name, value in values
+            if not callable(value) and type(value) is not ModuleType
+        }
 
     def add_place(self, place: Place) -> None:
         self.places.setdefault(key_of(place), place)
 
     def add_entry(self, function: Any) -> None:
         """Follow a function that is sure to be called. Any other is found when it is pickled."""
-        if isinstance(function, MethodType) and function.__self__ is self._spider:
-            for name in members.names_of(function.__func__, type(self._spider)):
-                self._on_self[name] |= Use.CALL
+        for label, owner in self._owners.items() if isinstance(function, MethodType) else ():
+            for name in (
+                members.names_of(function.__func__, type(owner))
+                if function.__self__ is owner
+                else ()
+            ):
+                self._on_self[label, name] |= Use.CALL
                 return
 
     def add_code(self, value: Any) -> None:
         if isinstance(value, FunctionType):
             self._add_function(value)
-        elif id(value) not in self.owners:
-            self.owners[id(value)] = value
+        elif id(value) not in self.holders:
+            self.holders[id(value)] = value
             if isinstance(value, type):
                 self._add_class(value)
 
@@ -109,7 +144,7 @@ class Reach:
                 self.add_code(base)
         for member in cls if issubclass(cls, enum.Enum) else ():
             self.add_code(member)
-        if cls not in self._spider_classes:
+        if cls not in self._owner_classes:
             for function in members.hidden_functions(cls):
                 self._add_function(function)
 
@@ -119,9 +154,12 @@ class Reach:
             return
         self._read.add(key)
         facts, is_users = read(function), origins.is_user_function(function)
+        labels = self._labels.get(function.__code__) or [SPIDER]
         for mention in facts.mentions:
-            if mention.on_self:
-                self._on_self[mention.name] |= mention.use
+            for label in (
+                (labels if mention.is_own else {*labels, SPIDER}) if mention.on_self else ()
+            ):
+                self._on_self[label, mention.name] |= mention.use
             if is_users or mention.on_self:
                 self.uses[mention.name] |= mention.use
             if is_users and mention.is_global:
@@ -134,7 +172,7 @@ class Reach:
         self._names |= facts.names
         self.may_make_documents |= hazards.may_make_documents(function)
         for name in sorted(facts.strings):
-            if name.isupper() and name in self._spider.crawler.settings:
+            if name.isupper() and name in self._settings:
                 self.add_place((SETTINGS, name))
         if home := origins.home_of(function):
             for name in [*sorted(facts.globals), *["__package__"] * bool(facts.imports)]:
@@ -143,11 +181,8 @@ class Reach:
 
     def _add_imports(self, function: FunctionType) -> None:
         facts = read(function)
-        for name, level in facts.imports:
-            with suppress(ImportError, ValueError):
-                name = resolve_name("." * level + name, function.__globals__.get("__package__"))
-                if name in sys.modules and origins.is_user_module(name):
-                    self.add_code(sys.modules[name])
+        for module in origins.imported_by(function, facts.imports):
+            self.add_code(module)
         # "import xml.dom" binds xml alone, and a script's imports are not repeated in a worker.
         packages = [function.__globals__.get(name) for name in facts.globals]
         while packages:
@@ -162,19 +197,21 @@ class Reach:
         known = -1
         while known != len(self._read):
             known = len(self._read)
-            for name, use in list(self._on_self.items()):
-                self._add_spider_attribute(name, use)
-        for owner in list(self.owners.values()):
+            for (label, name), use in list(self._on_self.items()):
+                if label in self._owners:
+                    self._add_attribute(label, name, use)
+        for owner in list(self.holders.values()):
             for name in self._attributes_of(owner):
                 self.add_place((owner, name))
 
-    def _add_spider_attribute(self, name: str, use: Use) -> None:
-        if use & ~Use.STORE and name in vars(self._spider):
-            self.add_place((SPIDER, name))
-        # A library's spider method, for its way to the user's attributes.
-        for cls in type(self._spider).__mro__ if use & Use.CALL else ():
+    def _add_attribute(self, label: str, name: str, use: Use) -> None:
+        owner = self._owners[label]
+        if use & ~Use.STORE and name in vars(owner):
+            self.add_place((label, name))
+        # A library's method, for its way to the user's attributes.
+        for cls in type(owner).__mro__ if use & Use.CALL else ():
             method = vars(cls).get(name)
-            if cls not in self._spider_classes and inspect.isfunction(method):
+            if cls not in self._owner_classes and inspect.isfunction(method):
                 self._add_function(method)
 
     def _attributes_of(self, owner: Any) -> list[str]:
@@ -182,18 +219,19 @@ class Reach:
             return sorted(name for name in self._names & vars(owner).keys() if name[:2] != "__")
         if isinstance(owner, enum.Enum):
             return members.attributes_of_member(owner)
-        return [name for name in members.lent_members(owner) if self._is_wanted(owner, name)]
+        return [name for name in members.users_members(owner) if self._is_wanted(owner, name)]
 
     def _is_wanted(self, cls: type, name: str) -> bool:
-        is_spiders, member = cls in self._spider_classes, vars(cls)[name]
+        is_owners, member = cls in self._owner_classes, vars(cls)[name]
         if name.startswith("__"):
-            return not (is_spiders and name in ("__init__", "__new__"))
+            return not (is_owners and name in ("__init__", "__new__"))
         if self.introspects and not members.functions_of(member):
             return True
-        if not is_spiders:
+        if not is_owners:
             return name in self._names or (name == "fields" and issubclass(cls, Item))
         # Naming a method as a callback doesn't call it.
-        use = self._on_self.get(name, Use.NONE)
+        uses = (self._on_self.get((label, name), Use.NONE) for label in self._labels[cls])
+        use = functools.reduce(operator.or_, uses, Use.NONE)
         return bool(use & Use.CALL if isinstance(member, FunctionType) else use)
 
 

@@ -10,8 +10,8 @@ from itertools import islice
 from statistics import median_low
 from typing import Any
 
-from scrapy_offparse._state import origins
-from scrapy_offparse._state.kinds import ATOMS, VALUES
+from scrapy_offparse._analysis import origins
+from scrapy_offparse._analysis.kinds import ATOMS, VALUES
 
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque)
 _PLAIN = (*ATOMS, dict, list, set, frozenset, tuple, bytearray, *VALUES)

@@ -9,18 +9,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
-from scrapy_offparse._state.kinds import ATOMS, VALUES
+from scrapy_offparse._analysis.kinds import ATOMS, VALUES, has_identity
+from scrapy_offparse._analysis.sites import BY_ENTRY, Use
 from scrapy_offparse._state.places import ABSENT
-from scrapy_offparse._state.sites import BY_ENTRY, Use
 
 KINDS = (dict, Counter, defaultdict, set, list)
 _FACTORIES = (None, int, float, str, list, set, dict)
 NUMBERS = (int, float)
 PUT, DROP, ADD, APPEND = range(4)
 # A table that is only read is cheaper to compare as a whole, up to about this length.
-_SMALL = 256
+SMALL = 256
 
 Operation = tuple[int, Any, Any]
 """One of the four above, a key, and a value; for ADD, the default and the amount."""
@@ -46,7 +47,7 @@ def is_used_by_entry(value: Any, use: Use) -> bool:
         return False
     factory = getattr(value, "default_factory", None)
     is_written = use & (Use.PUT | Use.ADD_AT) or (factory is not None and Use.LOOK in use)
-    return factory in _FACTORIES and bool(is_written or (len(value) > _SMALL and Use.LOOK in use))
+    return factory in _FACTORIES and bool(is_written or (len(value) > SMALL and Use.LOOK in use))
 
 
 def is_key(value: Any) -> bool:
@@ -74,8 +75,11 @@ def same(live: Any, seen: Any) -> bool:
         return len(live) == len(seen) and all(map(same, live, seen))
     if cls is dict:
         return same(list(live), list(seen)) and same(list(live.values()), list(seen.values()))
+    if cls in (set, frozenset):
+        twins = {member: member for member in seen}
+        return bool(live == seen) and all(same(member, twins[member]) for member in live)
     # 1.0 and 1.00 are equal as decimals, and so are two times in different zones.
-    return bool(live == seen) and (cls in (str, int, set, frozenset) or repr(live) == repr(seen))
+    return bool(live == seen) and (cls in (str, int) or repr(live) == repr(seen))
 
 
 def containers_in(value: Any) -> Iterator[Any]:
@@ -87,6 +91,16 @@ def containers_in(value: Any) -> Iterator[Any]:
         for part in value.values() if cls is dict else value:
             if type(part) not in ATOMS:
                 yield from containers_in(part)
+
+
+def constants_in(value: Any) -> Iterator[Any]:
+    """The other parts that ``is`` could tell from their copies, likewise."""
+    cls = type(value)
+    if cls not in (list, dict, set, bytearray) and has_identity(value):
+        yield value
+    if cls in (list, tuple, dict):
+        for part in chain(value, value.values()) if cls is dict else value:
+            yield from constants_in(part)
 
 
 def holds(table: Any, reads: TableReads) -> bool:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import gc
 import types
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
-from scrapy_offparse._compat import runtime
+from scrapy_offparse._analysis import caches, origins
+from scrapy_offparse._analysis.kinds import ATOMS, CONTAINERS, Kind, Wrapper, kind_of
+from scrapy_offparse._compat import memory, runtime
 from scrapy_offparse._compat.http import fields_of, slots_of
-from scrapy_offparse._state import caches, origins
-from scrapy_offparse._state.kinds import ATOMS, Kind, Wrapper, kind_of
+from scrapy_offparse._state import sets
 
 _flat = chain.from_iterable
 _definition = attrgetter("__code__", "__defaults__", "__kwdefaults__", "__dict__")
@@ -26,6 +27,22 @@ class Edit(NamedTuple):
     items: Any = None
     """A list; of pairs for a dict."""
     fields: dict[str, Any] | None = None
+    steps: list[sets.Step] | None = None
+    """For a set, whose order depends on how it came by its items."""
+
+
+class _Bare:
+    """Shows what a container holds, whatever its class would say."""
+
+    def __init__(self, container: Any) -> None:
+        self.container, self._base = container, base_of(container)
+
+    def __len__(self) -> int:
+        return int(self._base.__len__(self.container)) + len(sets.steps_of(self.container) or ())
+
+    def __iter__(self) -> Iterator[Any]:
+        # Steps that cancel out may still have changed a set's order.
+        return chain(self._base.__iter__(self.container), sets.steps_of(self.container) or ())
 
 
 class Watch:
@@ -64,6 +81,8 @@ class Watch:
     def _enter(self, value: Any, kind: Kind) -> Iterable[object]:
         """Start watching one object, and return those it leads to."""
         cls: type = type(value)
+        if kind is Kind.FROZEN and sets.is_stand_in(value):
+            return frozenset.__iter__(value)
         if kind is Kind.FROZEN:
             return value.contents() if isinstance(value, Wrapper) else gc.get_referents(value)
         if kind is Kind.FUNCTION:
@@ -71,6 +90,9 @@ class Watch:
         if kind is Kind.OPAQUE:
             self._opaque.append(value)
             return ()
+        if sets.is_stand_in(value):
+            self._containers.append(_Bare(value))
+            return set.__iter__(value)
         inside: list[object] = []
         if cls.__dictoffset__:
             inside.append(self._attributes(value))
@@ -80,8 +102,8 @@ class Watch:
             if slots_of(cls) and not slots_of(cls).keys() <= fields_of(value).keys():
                 self._sparse.append(value)
         if kind is Kind.CONTAINER:
-            self._containers.append(value)
-            inside += value
+            self._containers.append(value if cls in CONTAINERS else _Bare(value))
+            inside += self._containers[-1]
             if isinstance(value, dict):
                 self._dicts.append(value)
                 inside += dict.values(value)
@@ -96,7 +118,7 @@ class Watch:
         if origins.is_library_code(function):
             return ()
         if type(function) is runtime.CACHED_FUNCTION:
-            results = caches.results_to_lend(function)
+            results = caches.results_to_send(function)
             if results is not None:
                 self._containers.append(runtime.cache_of(function))
                 self._dicts.append(runtime.cache_of(function))
@@ -150,6 +172,7 @@ class Watch:
         for container, size in zip(self._containers, self._sizes, strict=True):
             same = _same(self._items[start : start + size], list(container))
             start += size
+            container = container.container if type(container) is _Bare else container
             if isinstance(container, dict):
                 values = self._values[first_value : first_value + size]
                 same = same and _same(values, list(dict.values(container)))
@@ -157,6 +180,11 @@ class Watch:
             if not same and id(container) in self._holders:
                 holder = self._holders[id(container)]
                 holders[id(holder)] = holder
+            elif not same and sets.is_stand_in(container):
+                steps = list(sets.steps_of(container) or ())
+                edits.append(Edit(container, items=steps[-1:], steps=steps))
+            elif not same and isinstance(container, set) and type(container) is not set:
+                return None  # its order depends on steps that nobody noted
             elif not same:
                 edits.append(Edit(container, items=_items(container)))
         for value, referents in zip(self._objects, self._referents, strict=True):
@@ -168,15 +196,42 @@ class Watch:
         return edits + [Edit(holder, fields=_fields(holder)) for holder in holders.values()]
 
 
+class WatchGroup:
+    """Tells that none of many watches has a change, faster than they can one by one.
+
+    To be made while none has. It may also show a change that has been undone.
+    """
+
+    def __init__(self, watches: Iterable[Watch]) -> None:
+        self._watches = list(watches)  # which keep alive what the views point at
+        self._views: list[memoryview] = []
+        rest = self._rest = Watch((), repr)
+        for watch in self._watches:
+            viewed = {
+                id(each): view
+                for each in (*watch._dicts, *watch._functions)
+                if (view := memory.view_of(each)) is not None
+            }
+            self._views += viewed.values()
+            for name in ("_containers", "_dicts", "_functions", "_objects", "_sparse", "_opaque"):
+                vars(rest)[name] += [v for v in vars(watch)[name] if id(v) not in viewed]
+            rest._dump = watch._dump
+        rest.reset()
+        self._before = b"".join(self._views)
+
+    def may_have_changed(self) -> bool:
+        return b"".join(self._views) != self._before or self._rest.changed()
+
+
 def _same(old: list[Any], new: list[Any]) -> bool:
     return len(old) == len(new) and all(map(is_, old, new))
 
 
 def _items(container: Any) -> list[Any]:
     if isinstance(container, dict):
-        keys = container if isinstance(container, OrderedDict) else dict.keys(container)
+        keys = base_of(container).__iter__(container)
         return [(key, dict.__getitem__(container, key)) for key in keys]
-    return list(_base_of(container).__iter__(container))
+    return list(base_of(container).__iter__(container))
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -185,19 +240,21 @@ def _fields(value: Any) -> dict[str, Any]:
     return dict(vars(value)) if type(value) is types.FunctionType else fields_of(value)
 
 
-def _base_of(container: Any) -> Any:
+def base_of(container: Any) -> Any:
     """A subclass's own methods have done their work in the worker, and must not run again."""
-    bases = (OrderedDict, dict, list, set, deque, bytearray)
-    return next(base for base in bases if isinstance(container, base))
+    return next(base for base in CONTAINERS if isinstance(container, base))
 
 
 def apply(edit: Edit) -> None:
     """Change an object in place, disturbing as little as the edit did: others may be iterating."""
-    target, items, fields = edit
+    target, items, fields, steps = edit
     if fields is not None:
         return _set_fields(target, fields)
-    base = _base_of(target)
-    if base is set:
+    base = base_of(target)
+    if steps is not None:
+        for name, arguments in steps:
+            getattr(set, name)(target, *arguments)
+    elif base is set:
         kept = set(_typed(items))
         set.difference_update(target, [key for _, key in set(_typed(set.copy(target))) - kept])
         set.update(target, items)
@@ -216,7 +273,7 @@ def _typed(keys: Iterable[Any]) -> list[tuple[type, Any]]:
 
 
 def _set_items(base: Any, target: Any, items: list[tuple[Any, Any]]) -> None:
-    if _typed(base.keys(target)) != _typed(key for key, _ in items[: len(target)]):
+    if _typed(base.keys(target)) != _typed(key for key, _ in items[: base.__len__(target)]):
         base.clear(target)
     for key, value in items:
         base.__setitem__(target, key, value)

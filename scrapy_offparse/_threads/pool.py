@@ -19,7 +19,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.threadpool import ThreadPool
 
-from scrapy_offparse._stats import Ledger
+from scrapy_offparse._stats import Reporter
 
 _T = TypeVar("_T")
 
@@ -69,9 +69,9 @@ class _Daemon(threading.Thread):
 class Threads:
     """A pool of our own: the reactor's resolves host names, and must not wait for a parse."""
 
-    def __init__(self, size: int, ledger: Ledger) -> None:
+    def __init__(self, size: int, reporter: Reporter) -> None:
         self.loop = Loop()
-        self._ledger = ledger
+        self._reporter = reporter
         self._pool = ThreadPool(0, size, name="offparse")
         self._pool.threadFactory = _Daemon
         self._pool.start()
@@ -81,9 +81,10 @@ class Threads:
     def give_up(self, cause: str) -> None:
         self.work = False
         message = "Threads can't start (%s), so all work runs on the reactor."
-        self._ledger.say_once("pool", logging.WARNING, message, cause)
+        self._reporter.say_once("pool", logging.WARNING, message, cause)
 
     def stop(self) -> None:
+        self.work = False
         self._pool.stop()
 
     async def run(self, function: Callable[..., _T], *args: Any) -> _T:
@@ -98,7 +99,7 @@ class Threads:
             self.give_up(str(error) or type(error).__name__)
         if not job.has_run:
             raise NoThreads
-        self._ledger.timed(job.waited, job.worked, job.worked)
+        self._reporter.timed(job.waited, job.worked, job.worked)
         result: _T = job.take()
         return result
 

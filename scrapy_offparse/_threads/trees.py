@@ -50,6 +50,8 @@ def parse(response: TextResponse) -> Any:
     kind = _kind(response)
     try:
         text, base_url = response.text, get_base_url(response)
+        if not http.PARSING.is_stock():
+            return None
         # scrapy.Selector would add itself to trackref, which the reactor may be listing.
         if body := _as_parsel_encodes(response, text):
             selector = parsel.Selector(body=body, type=kind, base_url=base_url)
@@ -76,7 +78,7 @@ def _as_parsel_encodes(response: TextResponse, text: str) -> bytes | None:
     return None
 
 
-class Usage:
+class TreeUsage:
     """Learns whether a callback uses the trees that are built for it."""
 
     def __init__(self, spent: deque[Any]) -> None:
@@ -128,8 +130,12 @@ class _Prebuilt(Selector):
             self.used = True
             self._usage.unused_in_a_row = 0
             response = self._owner()
+            if response and not http.PARSING.is_stock():  # patched since the tree was built
+                http.cache_selector(response, None)
+                own = response.selector
+                self._root, self.type, self.namespaces = own.root, own.type, own.namespaces
             # This decodes the response, as asking for its selector does under stock Scrapy.
-            if response and self._encoding and _encoding_once_decoded(response) != self._encoding:
+            elif response and self._encoding and _encoding_once_decoded(response) != self._encoding:
                 self._root = Selector(response).root
         return self._root
 
@@ -163,7 +169,7 @@ class _Prebuilt(Selector):
     _encoding: str | None
     _is_small: bool
     seconds: float
-    _usage: Usage
+    _usage: TreeUsage
     used: bool
 
 
@@ -176,7 +182,7 @@ def _encoding_once_decoded(response: TextResponse) -> str:
 
 
 def build(
-    response: TextResponse, source: TextResponse, request: Request | None, usage: Usage
+    response: TextResponse, source: TextResponse, request: Request | None, usage: TreeUsage
 ) -> float | None:
     """Give the response its tree, in a pool thread. Returns the CPU time, or None on failure."""
     with suppress(IndexError):
@@ -197,7 +203,7 @@ def _attach(
     response: TextResponse,
     request: Request | None,
     root: Any,
-    usage: Usage,
+    usage: TreeUsage,
     encoding: str | None,
     seconds: float,
 ) -> None:

@@ -23,10 +23,10 @@ from scrapy_offparse._trial.model import (
     AUTO,
     CANNOT_WRITE,
     POOLS,
+    CrawlSpec,
     FolderError,
     ProjectState,
     Recorded,
-    Stage,
     TrialError,
 )
 from scrapy_offparse._trial.record import Recorder
@@ -41,24 +41,24 @@ from scrapy_offparse.spider import OffloadSpider
 _ASYNCIO_REACTOR = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
 
 
-def main(stage_file: str) -> None:
-    stage: Stage = pickle.loads(Path(stage_file).read_bytes())
+def main(spec_file: str) -> None:
+    spec: CrawlSpec = pickle.loads(Path(spec_file).read_bytes())
     answer: object
     try:
-        answer = _crawl(stage) if stage.mode else _download(stage)
+        answer = _crawl(spec) if spec.mode else _download(spec)
     except TrialError as error:
         answer = error
     try:
-        stage.answer.write_bytes(pickle.dumps(answer))
+        spec.answer.write_bytes(pickle.dumps(answer))
     except OSError:
         sys.exit(CANNOT_WRITE)
 
 
-def _download(stage: Stage) -> tuple[Recorded, ProjectState]:
+def _download(spec: CrawlSpec) -> tuple[Recorded, ProjectState]:
     stdin = EmptyStdin()
     stdin.install()
     try:
-        recorded, project = _crawl(stage)
+        recorded, project = _crawl(spec)
     except FolderError:
         raise
     except Exception as error:  # a spider's module may fail in any way on empty input
@@ -70,30 +70,33 @@ def _download(stage: Stage) -> tuple[Recorded, ProjectState]:
     return recorded, project
 
 
-def _crawl(stage: Stage) -> Any:
+def _crawl(spec: CrawlSpec) -> Any:
     project = get_project_settings()
     asked = project.copy()
-    asked.setdict(stage.plan.settings, priority="cmdline")
+    asked.setdict(spec.options.settings, priority="cmdline")
     settings = asked.copy()
-    pin(settings, stage)
+    pin(settings, spec)
     process = _crawler_process(settings)
-    spider_class = _load_spider(process, stage.plan.spider)
-    if not stage.mode:
+    spider_class = _load_spider(process, spec.options.spider)
+    if not spec.mode:
         _check(_for_spider(spider_class, asked))
-    offloading = stage.mode in POOLS
+    offloading = spec.mode in POOLS
 
-    needs_mixin = offloading and stage.mode != AUTO
+    needs_mixin = offloading and spec.mode != AUTO
     crawler = process.create_crawler(_with_mixin(spider_class) if needs_mixin else spider_class)
     addons = {**crawler.settings.getdict("ADDONS"), path_of(LastAddon): LastAddon.ORDER}
     if offloading and not _lists(crawler.settings, "ADDONS", Addon):
         addons["scrapy_offparse.Addon"] = 500
     force(crawler.settings, {"ADDONS": addons})
-    driver = Replayer(crawler, stage) if stage.mode else Recorder(crawler, stage)
+    driver = Replayer(crawler, spec) if spec.mode else Recorder(crawler, spec)
 
-    if error := _run(process, process.crawl(crawler, **stage.plan.arguments)):
-        where = f" with the {stage.mode} pool" if offloading else ""
+    if error := _run(process, process.crawl(crawler, **spec.options.arguments)):
+        if isinstance(driver, Replayer):
+            driver.guard.blame(error)
+        where = f" with the {spec.mode} pool" if offloading else ""
         raise TrialError(f"The crawl could not start{where}. {type(error).__name__}: {error}")
-    if stage.mode:
+    driver.check()
+    if spec.mode:
         return driver.result()
     return driver.result(), _state(spider_class, _for_spider(spider_class, project))
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from scrapy_offparse._trial.model import FlatOutput, Page, Replayed
+from scrapy_offparse._trial.model import DROPPED, FlatOutput, Page, Replayed
 
 
 class Difference(NamedTuple):
@@ -62,8 +62,12 @@ def compare(stock: Replayed, offloaded: Replayed, variation: Variation) -> list[
 
 
 def _differences(stock: Replayed, other: Replayed) -> Iterator[Difference]:
+    # Which of two equal items a pipeline drops is a matter of timing, but not how many.
+    drops_as_many = _drops(stock) == _drops(other)
     for number in sorted(stock.pages.keys() & other.pages.keys()):
-        yield from _on_page(number, stock.pages[number], other.pages[number])
+        page, theirs = stock.pages[number], other.pages[number].outputs
+        pairs = _pairs(page.outputs, theirs, stock.scheduled - other.scheduled)
+        yield from _on_page(number, page, pairs, drops_as_many)
     # Last, because a missing page is usually the effect of a missing request.
     for number in sorted(stock.pages.keys() ^ other.pages.keys()):
         page = stock.pages.get(number) or other.pages[number]
@@ -71,9 +75,26 @@ def _differences(stock: Replayed, other: Replayed) -> Iterator[Difference]:
         yield Difference(number, page.url, page.callback, "page", None, None, *states)
 
 
-def _on_page(number: int, stock: Page, other: Page) -> Iterator[Difference]:
+def _drops(run: Replayed) -> int:
+    return sum(DROPPED in output.fields for page in run.pages.values() for output in page.outputs)
+
+
+def _pairs(stock: list[FlatOutput], other: list[FlatOutput], lost: set[bytes]) -> list[Any]:
+    """Each with its position. Stock's requests that a pool has rightly sifted out are skipped."""
+    pairs, left, surplus = [], deque(other), len(stock) - len(other)
+    for position, ours in enumerate(stock, start=1):
+        is_missing = not left or left[0].fingerprint != ours.fingerprint
+        if surplus > 0 and is_missing and ours.fingerprint and ours.fingerprint not in lost:
+            surplus -= 1
+        else:
+            pairs.append((position, (ours, left.popleft() if left else None)))
+    return [*pairs, *enumerate(((None, extra) for extra in left), start=len(stock) + 1)]
+
+
+def _on_page(
+    number: int, stock: Page, pairs: list[Any], drops_as_many: bool
+) -> Iterator[Difference]:
     where = number, stock.url, stock.callback
-    pairs = list(enumerate(zip_longest(stock.outputs, other.outputs), start=1))
     for position, (ours, theirs) in pairs:
         if ours is None or theirs is None or ours.kind != theirs.kind:
             # With the outputs out of step, their fields would differ for no reason of their own.
@@ -81,6 +102,8 @@ def _on_page(number: int, stock: Page, other: Page) -> Iterator[Difference]:
             yield Difference(*where, kind, position, None, _summary(ours), _summary(theirs))
             return
     for position, (ours, theirs) in pairs:
+        if drops_as_many and (DROPPED in ours.fields) != (DROPPED in theirs.fields):
+            continue
         for name in ours.fields | theirs.fields:
             values = ours.fields.get(name), theirs.fields.get(name)
             if values[0] != values[1]:

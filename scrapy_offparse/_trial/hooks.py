@@ -2,22 +2,28 @@
 
 engine - OuterDownloader - the project's middlewares - InnerDownloader - network
 engine - OuterSpider     - the project's middlewares - InnerSpider     - callback
+
+None has an output hook, listens for requests or replaces the scheduler of a replay: each of those
+would keep work on the reactor that a real crawl moves.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import Settings
+from scrapy.utils.asyncgen import as_async_generator
 
-from scrapy_offparse._trial.model import Stage
-from scrapy_offparse._trial.recording import INLINE, NUMBER, START, UNKNOWN
+from scrapy_offparse._compat import parts, scraper
+from scrapy_offparse._trial.model import CrawlSpec, TrialError
+from scrapy_offparse._trial.recording import INLINE, NUMBER, START
 
 # Beyond any project's middlewares. The hand-off still comes after InnerSpider.
 _FAR = 900_000
@@ -27,17 +33,41 @@ _drivers: WeakKeyDictionary[Crawler, Driver] = WeakKeyDictionary()
 class Driver(ABC):
     """The recorder or the replayer of one crawl."""
 
-    def __init__(self, crawler: Crawler, stage: Stage) -> None:
+    def __init__(self, crawler: Crawler, spec: CrawlSpec) -> None:
         self.crawler = crawler
-        self.stage = stage
+        self.spec = spec
         _drivers[crawler] = self
+        self._sees_output = True
+        # By then a pool has taken its own place there, so this comes to stand outside it.
+        crawler.signals.connect(self._stand_after_middlewares, signals.engine_started)
+
+    def _stand_after_middlewares(self) -> None:
+        def around(chain: scraper.Chain) -> scraper.Chain:
+            async def watched(response: Response, result: Any) -> AsyncIterator[Any]:
+                outputs = await chain(response, result)
+                is_async = isinstance(outputs, AsyncIterator)
+                return self.watch(response, outputs if is_async else as_async_generator(outputs))
+
+            return watched
+
+        self._sees_output = parts.passes("A trial", partial(scraper.chain_self_test, self.crawler))
+        if self._sees_output:
+            scraper.replace_chain(self.crawler, around)
+
+    def check(self) -> None:
+        if not self._sees_output:
+            raise TrialError("A trial can't see the spider's output in this version of Scrapy.")
+
+    def fingerprint(self, request: Request) -> bytes:
+        assert self.crawler.request_fingerprinter
+        return self.crawler.request_fingerprinter.fingerprint(request)
 
     @staticmethod
     def of(crawler: Crawler) -> Any:
         return _drivers[crawler]
 
     def tick(self) -> None:
-        with self.stage.progress.open("ab") as progress:
+        with self.spec.progress.open("ab") as progress:
             progress.write(b".")
 
     def label(self, request: Request, parent: int) -> None:
@@ -67,8 +97,12 @@ class Driver(ABC):
     @abstractmethod
     def result(self) -> object: ...
 
+    @abstractmethod
     def watch(self, response: Response, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        return outputs
+        """Number the requests among what the spider middlewares give."""
+
+    def before_item(self) -> None:
+        return None
 
     def failed(self, response: Response, error: Exception) -> Iterable[Any] | None:
         return None
@@ -123,30 +157,17 @@ class OuterSpider(_Hook):
             if isinstance(output, Request):
                 output.meta[NUMBER] = self.driver.number(output, START)
                 requests += 1
+            else:
+                self.driver.before_item()
             yield output
             if requests and not self.driver.wants_more_starts(requests):
                 return
-
-    async def process_spider_output(
-        self, response: Response, result: AsyncIterator[Any]
-    ) -> AsyncIterator[Any]:
-        parent = response.meta.get(NUMBER, UNKNOWN)
-        async for output in result:
-            if isinstance(output, Request):
-                output.meta[NUMBER] = self.driver.number(output, parent)
-            yield output
 
 
 class InnerSpider(_Hook):
     def process_spider_input(self, response: Response) -> None:
         self.driver.tick()
         self.driver.calling(response)
-
-    async def process_spider_output(
-        self, response: Response, result: AsyncIterator[Any]
-    ) -> AsyncIterator[Any]:
-        async for output in self.driver.watch(response, result):
-            yield output
 
     def process_spider_exception(
         self, response: Response, exception: Exception

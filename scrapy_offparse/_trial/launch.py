@@ -15,7 +15,14 @@ from typing import Any
 
 import psutil
 
-from scrapy_offparse._trial.model import CANNOT_WRITE, FolderError, Replayed, Stage, TrialError
+from scrapy_offparse._trial.model import (
+    CANNOT_WRITE,
+    CrawlSpec,
+    FolderError,
+    Replayed,
+    StoppedError,
+    TrialError,
+)
 
 # `python -m` would put the working directory first, where a spider's file can hide a real module.
 _BOOT = (
@@ -28,40 +35,43 @@ _POLL_SECONDS = 0.1
 _STUCK_SECONDS = 300
 
 
-def launch(stage: Stage, log: Path, on_progress: Callable[[int], None]) -> Any:
-    stage_file = stage.folder / "stage"
+def launch(spec: CrawlSpec, log: Path, on_progress: Callable[[int], None]) -> Any:
+    spec_file = spec.folder / "spec"
     try:
-        stage_file.write_bytes(pickle.dumps(stage))
-        stage.progress.write_bytes(b"")
-        stage.answer.unlink(missing_ok=True)
+        spec_file.write_bytes(pickle.dumps(spec))
+        spec.progress.write_bytes(b"")
+        spec.answer.unlink(missing_ok=True)
+        spec.stopped.unlink(missing_ok=True)
         output = log.open("wb")
     except OSError as error:
         raise FolderError(error.strerror) from None
     with output:
         child = psutil.Popen(
-            [sys.executable, "-c", _BOOT, str(stage_file), *sys.path],
+            [sys.executable, "-c", _BOOT, str(spec_file), *sys.path],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             # With TMPDIR, what a killed crawl leaves is removed along with the trial's folder.
-            env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, "TMPDIR": str(stage.folder)},
+            env={"PYTHONHASHSEED": _HASH_SEED, **os.environ, "TMPDIR": str(spec.folder)},
         )
         family = _Family(child)
         try:
-            _follow(stage, child, family, on_progress)
+            _follow(spec, child, family, on_progress)
         finally:
             family.kill()
             child.wait()
 
+    if spec.stopped.exists():
+        raise StoppedError(pickle.loads(spec.stopped.read_bytes()))
     if child.returncode == CANNOT_WRITE:
         raise FolderError("it is full or read-only")
-    if not stage.answer.exists():
+    if not spec.answer.exists():
         tail = "\n".join(log.read_text("utf-8", "replace").splitlines()[-15:])
         raise TrialError(
-            f"The {_name(stage)} ended early, with status {child.returncode}. "
+            f"The {_name(spec)} ended early, with status {child.returncode}. "
             f"Its last output:\n{tail}"
         )
-    answer = pickle.loads(stage.answer.read_bytes())
+    answer = pickle.loads(spec.answer.read_bytes())
     if isinstance(answer, TrialError):
         raise answer
     if isinstance(answer, Replayed):
@@ -106,22 +116,27 @@ def _machine_seconds() -> tuple[float, float]:
 
 
 def _follow(
-    stage: Stage, child: psutil.Popen, family: _Family, on_progress: Callable[[int], None]
+    spec: CrawlSpec, child: psutil.Popen, family: _Family, on_progress: Callable[[int], None]
 ) -> None:
     pages = 0
     last_page_at = time.monotonic()
-    while child.poll() is None:
+    while child.poll() is None and not _is_stopped(spec):
         family.sample()
-        if (now_done := stage.progress.stat().st_size) > pages:
+        if (now_done := spec.progress.stat().st_size) > pages:
             pages, last_page_at = now_done, time.monotonic()
-        elif stage.mode and time.monotonic() - last_page_at > _STUCK_SECONDS:
+        elif spec.mode and time.monotonic() - last_page_at > _STUCK_SECONDS:
             raise TrialError(
-                f"The {_name(stage)} got no further in {_STUCK_SECONDS} seconds. "
+                f"The {_name(spec)} got no further in {_STUCK_SECONDS} seconds. "
                 "The spider may be waiting for something that only a live crawl has."
             )
         on_progress(pages)
         time.sleep(_POLL_SECONDS)
 
 
-def _name(stage: Stage) -> str:
-    return f"{stage.mode} replay" if stage.mode else "download"
+def _is_stopped(spec: CrawlSpec) -> bool:
+    """A worker may have been the one to stop."""
+    return spec.stopped.exists() and spec.stopped.stat().st_size > 0
+
+
+def _name(spec: CrawlSpec) -> str:
+    return f"{spec.mode} replay" if spec.mode else "download"

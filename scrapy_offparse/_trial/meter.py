@@ -18,6 +18,7 @@ _MAX_SECONDS = 20.0
 class Meter:
     def __init__(self) -> None:
         self._timer: CallLaterResult | None = None
+        self._items = 0
         self._reset()
 
     def start(self) -> None:
@@ -28,15 +29,16 @@ class Meter:
         if self._timer:
             self._timer.cancel()
 
-    def lap(self) -> Lap:
+    def lap(self, items_so_far: int) -> Lap:
         now = time.perf_counter()
         lap = Lap(
             self.pages,
-            self.outputs,
+            items_so_far - self._items,
             seconds=now - self._began,
             reactor_seconds=time.thread_time() - self._cpu_began,
             worst_stall=max(self._worst_stall, now - self._due),
         )
+        self._items = items_so_far
         self._reset()
         return lap
 
@@ -49,7 +51,6 @@ class Meter:
 
     def _reset(self) -> None:
         self.pages = 0
-        self.outputs = 0
         self._worst_stall = 0.0
         self._began = self._due = time.perf_counter()
         self._cpu_began = time.thread_time()

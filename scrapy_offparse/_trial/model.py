@@ -13,8 +13,42 @@ PLACES = ("reactor", "thread", "process")
 
 # With fewer pages, the start and the end of a crawl outweigh its steady part.
 ENOUGH_PAGES = 20
+# The field that marks an item that a pipeline has dropped.
+DROPPED = "(dropped)"
 # The exit status of a child that can't write to the trial's folder, and so can't answer.
 CANNOT_WRITE = 74
+
+
+class Part(NamedTuple):
+    """What a share of the reactor's time goes to."""
+
+    kind: str
+    name: str
+
+
+CALLBACK, HOOK, PIPELINE = "callback", "spider_middleware", "pipeline"
+DOWNLOADS = Part("downloads", "Downloads")
+RULES = Part("rules", "Following rules")
+FEEDS = Part("feeds", "Feeds")
+LOGGING = Part("logging", "Logging")
+SCRAPY = Part("scrapy", "Scrapy itself")
+OURS = Part("offparse", "scrapy-offparse")
+
+
+class Stay(NamedTuple):
+    pages_in_pool: int
+    reason: str | None = None
+    way_out: str | None = None
+
+
+class LeftOut(NamedTuple):
+    kind: str
+    name: str
+    reason: str
+
+
+class StoppedError(Exception):
+    """A replay was about to act outside its process. The argument has the reason, by stage."""
 
 
 class TrialError(Exception):
@@ -32,7 +66,7 @@ class FolderError(TrialError):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Options:
     """What the user asked for."""
 
     spider: str
@@ -42,15 +76,23 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CrawlSpec:
     """One crawl: the recording, or a replay of it."""
 
-    plan: Plan
+    options: Options
     folder: Path
     # None to record, else STOCK or a pool.
     mode: str | None
     # Take the pages one at a time in this order, and don't time the crawl.
     order: list[int] | None = None
+    # The stages that earlier replays were stopped for, with the reason.
+    unsafe: dict[str, str] = field(default_factory=dict)
+    # The reactor's CPU time for a trip over the network.
+    wire_seconds: float = 0.0
+
+    @property
+    def stopped(self) -> Path:
+        return self.folder / "stopped"
 
     @property
     def recording(self) -> Path:
@@ -89,6 +131,7 @@ class Recorded:
     # Pages a second once the download was under way.
     pace: float | None
     extensions_off: list[str]
+    wire_seconds: float
     read_stdin: bool = False
 
 
@@ -97,6 +140,8 @@ class FlatOutput(NamedTuple):
 
     kind: str
     fields: dict[str, str]
+    # Of a request that the duplicate filter may drop.
+    fingerprint: bytes | None = None
 
 
 @dataclass
@@ -110,7 +155,8 @@ class Page:
 
 class Lap(NamedTuple):
     pages: int
-    outputs: int
+    # Those that came through the pipelines.
+    items: int
     seconds: float
     reactor_seconds: float
     worst_stall: float
@@ -125,6 +171,12 @@ class Replayed:
     # For each callback, the calls in each of PLACES and the reason for those on the reactor.
     placement: dict[str, dict[str, Any]] = field(default_factory=dict)
     stats: dict[str, Any] = field(default_factory=dict)
+    # The fingerprints that got past the duplicate filter in the first lap.
+    scheduled: set[bytes] = field(default_factory=set)
+    sifted_per_page: float = 0.0
+    shares: dict[Part, float] = field(default_factory=dict)
+    stays: dict[Part, Stay] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
     peak_memory: int = 0
     # The share of the machine's CPU time that went to other programs meanwhile.
     other_load: float = 0.0

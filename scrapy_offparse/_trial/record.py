@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections import deque
+from collections.abc import AsyncIterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,14 +18,15 @@ from scrapy.settings import Settings
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_offparse._trial.hooks import Driver
-from scrapy_offparse._trial.model import ENOUGH_PAGES, FolderError, Recorded, Stage, TrialError
-from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, Downloads, Exchange
+from scrapy_offparse._trial.model import ENOUGH_PAGES, CrawlSpec, FolderError, Recorded, TrialError
+from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, UNKNOWN, Downloads, Exchange
 from scrapy_offparse._trial.settings import isolate
+from scrapy_offparse._trial.wire import Wire
 
 
 class Recorder(Driver):
-    def __init__(self, crawler: Crawler, stage: Stage) -> None:
-        super().__init__(crawler, stage)
+    def __init__(self, crawler: Crawler, spec: CrawlSpec) -> None:
+        super().__init__(crawler, spec)
         self.begun: set[int] = set()
         self._recording = Downloads()
         self._meta_before: WeakKeyDictionary[Request, set[str]] = WeakKeyDictionary()
@@ -32,18 +34,27 @@ class Recorder(Driver):
         self._size = 0
         self._last_outcome = ""
         self._extensions_off: list[str] = []
+        self._wire: Wire | None = None
+        self._trips = 0
         crawler.signals.connect(self._on_idle, signals.spider_idle)
         crawler.signals.connect(self._on_error, signals.spider_error)
 
     @property
     def full(self) -> bool:
-        return len(self.begun) >= self.stage.plan.pages
+        return len(self.begun) >= self.spec.options.pages
 
     def configure(self, settings: Settings) -> None:
-        self._extensions_off = isolate(settings, self.stage, LimitedScheduler)
+        self._extensions_off = isolate(settings, self.spec, LimitedScheduler)
 
     def number(self, request: Request, parent: int) -> int:
-        return self._recording.add(request, parent)
+        return self._recording.add(request, parent, self.fingerprint(request))
+
+    async def watch(self, response: Response, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        parent = response.meta.get(NUMBER, UNKNOWN)
+        async for output in outputs:
+            if isinstance(output, Request):
+                output.meta[NUMBER] = self.number(output, parent)
+            yield output
 
     def wants_more_starts(self, so_far: int) -> bool:
         return not self.full
@@ -54,6 +65,9 @@ class Recorder(Driver):
 
     def downloaded(self, request: Request, outcome: Response | Exception) -> None:
         meta_before = self._meta_before.pop(request, None)
+        # The first trip pays for imports and the like.
+        self._trips += bool(self._wire) and meta_before is not None
+        self._wire = self._wire or Wire()
         if NUMBER not in request.meta:
             return
         trips = self._recording.exchanges.setdefault(request.meta[NUMBER], [])
@@ -71,14 +85,17 @@ class Recorder(Driver):
         self._size += len(response.body)
 
     def result(self) -> Recorded:
+        wire_seconds = self._wire.stop() / max(1, self._trips) if self._wire else 0.0
         if not self._arrivals:
             cause = self._last_outcome or "The spider sent no request."
             raise TrialError(f"The crawl got no pages, so there is nothing to try. {cause}")
         try:
-            self.stage.recording.write_bytes(pickle.dumps(self._recording))
+            self.spec.recording.write_bytes(pickle.dumps(self._recording))
         except OSError as error:
             raise FolderError(error.strerror) from None
-        return Recorded(len(self._arrivals), self._size, self._pace(), self._extensions_off)
+        return Recorded(
+            len(self._arrivals), self._size, self._pace(), self._extensions_off, wire_seconds
+        )
 
     def _pace(self) -> float | None:
         if len(self._arrivals) < ENOUGH_PAGES:

@@ -11,6 +11,7 @@ import pickle
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from scrapy import Request
 from scrapy.http import Response
@@ -83,12 +84,14 @@ class Exchange:
 class Downloads:
     # A request's number is its index here.
     requests: list[Signature] = field(default_factory=list)
+    fingerprints: list[bytes] = field(default_factory=list)
     children: dict[int, list[int]] = field(default_factory=dict)
     exchanges: dict[int, list[Exchange]] = field(default_factory=dict)
 
-    def add(self, request: Request, parent: int) -> int:
+    def add(self, request: Request, parent: int, fingerprint: bytes) -> int:
         number = len(self.requests)
         self.requests.append(signature(request))
+        self.fingerprints.append(fingerprint)
         self.children.setdefault(parent, []).append(number)
         return number
 
@@ -100,6 +103,8 @@ class Player:
         self._recording = recording
         self._known = set(recording.requests)
         self._downloaded = {recording.requests[number]: number for number in recording.exchanges}
+        self._winners = {recording.fingerprints[number]: number for number in recording.exchanges}
+        self._copies = Counter(recording.fingerprints)
         self._by_parent: dict[tuple[int, Signature], list[int]] = {}
         for parent, numbers in recording.children.items():
             for number in numbers:
@@ -108,27 +113,43 @@ class Player:
 
     def rewind(self) -> None:
         self.claimed: set[int] = set()
-        self._yielded: Counter[int] = Counter()
+        self.admitted: set[int] = set()
+        self._latest: dict[int, int] = {}
         self._left = {number: list(trips) for number, trips in self._recording.exchanges.items()}
 
     def claim(self, request: Request, parent: int) -> int:
         """Return the number that this request had in the recording."""
-        position = self._yielded[parent]
-        self._yielded[parent] += 1
-        for number in self._candidates(signature(request), parent, position):
+        for number in self._candidates(signature(request), parent):
             if number not in self.claimed:
                 self.claimed.add(number)
+                self._latest[parent] = number
                 return number
         return UNKNOWN
 
-    def _candidates(self, wanted: Signature, parent: int, position: int) -> list[int]:
+    def is_early(self, number: int) -> bool:
+        """Whether a duplicate would now get past the filter in place of the recorded request."""
+        if number < 0 or number in self._recording.exchanges:
+            return False
+        winner = self._winners.get(self._recording.fingerprints[number])
+        return winner is not None and winner not in self.admitted
+
+    def _candidates(self, wanted: Signature, parent: int) -> list[int]:
         if same := self._by_parent.get((parent, wanted)):
             return same
         if wanted in self._known:
             # A spider that filters duplicates itself found the link on another page this time.
             return [self._downloaded[wanted]] if wanted in self._downloaded else []
         # The URL or the body changes from run to run.
-        return self._recording.children.get(parent, [])[position : position + 1]
+        recording, host = self._recording, urlsplit(wanted[1]).netloc
+        later = [n for n in recording.children.get(parent, []) if n > self._latest.get(parent, -1)]
+        # Duplicates and offsite requests before it may have been sifted out.
+        likely = (
+            n
+            for n in later
+            if (n in recording.exchanges or self._copies[recording.fingerprints[n]] == 1)
+            and urlsplit(recording.requests[n][1]).netloc == host
+        )
+        return [next(likely, later[0])] if later else []
 
     def peek(self, request: Request) -> Exchange | None:
         left = self._left.get(request.meta[NUMBER])
@@ -139,7 +160,10 @@ class Player:
 
     def play(self, request: Request, exchange: Exchange) -> Response:
         self._left[request.meta[NUMBER]].remove(exchange)
-        return exchange.play(request)
+        response = exchange.play(request)
+        # The recording, and not the order of this lap, says whether a redirect is a duplicate.
+        request.dont_filter |= 300 <= response.status < 400 or bool(self.peek(request))
+        return response
 
 
 def _detached(fields: dict[str, Any], kind: type) -> dict[str, Any]:

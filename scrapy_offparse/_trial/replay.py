@@ -1,7 +1,8 @@
 """Run the spider over the recording, in laps.
 
 The first lap's output is kept for comparison, and it pays for starting workers and filling caches.
-The later laps keep nothing and are timed, so they show the steady speed of a long crawl.
+The later laps keep nothing and are timed, so they show the steady speed of a long crawl. The last
+ones are sampled instead.
 """
 
 from __future__ import annotations
@@ -9,56 +10,112 @@ from __future__ import annotations
 import heapq
 import itertools
 import pickle
-import time
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from scrapy import Request, signals
-from scrapy.core.scheduler import BaseScheduler
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.settings import Settings
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.misc import build_from_crawler
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._dispatch.callbacks import find
-from scrapy_offparse._trial.hooks import Driver
+from scrapy_offparse._analysis import origins
+from scrapy_offparse._compat import engine, scheduling
+from scrapy_offparse._dispatch.policy.stages import find
+from scrapy_offparse._stats import Reporter
+from scrapy_offparse._trial import stages, wire
+from scrapy_offparse._trial.guard import StoreGuard
+from scrapy_offparse._trial.hooks import Driver, path_of
 from scrapy_offparse._trial.meter import Meter
-from scrapy_offparse._trial.model import AUTO, PLACES, POOLS, Page, Replayed, Stage, TrialError
+from scrapy_offparse._trial.model import (
+    AUTO,
+    CALLBACK,
+    PLACES,
+    POOLS,
+    CrawlSpec,
+    Page,
+    Part,
+    Replayed,
+    TrialError,
+)
+from scrapy_offparse._trial.outputs import Outputs
 from scrapy_offparse._trial.recording import NUMBER, SCHEDULED, START, UNKNOWN, Downloads, Player
-from scrapy_offparse._trial.settings import go_offline, isolate
-from scrapy_offparse._trial.snapshot import snapshot
+from scrapy_offparse._trial.sampler import Sampler
+from scrapy_offparse._trial.settings import force, go_offline, is_built_in, isolate
+from scrapy_offparse._trial.stores import Stores
 from scrapy_offparse.middleware import OffloadMiddleware
+
+_SAMPLED_SECONDS = 1.0
 
 
 class Replayer(Driver):
-    def __init__(self, crawler: Crawler, stage: Stage) -> None:
-        super().__init__(crawler, stage)
-        recording: Downloads = pickle.loads(stage.recording.read_bytes())
+    def __init__(self, crawler: Crawler, spec: CrawlSpec) -> None:
+        super().__init__(crawler, spec)
+        recording: Downloads = pickle.loads(spec.recording.read_bytes())
+        self.guard = StoreGuard(spec.stopped)
         self._starts = recording.children.get(START, [])
         self._player = Player(recording)
         self._meter = Meter()
         self._result = Replayed()
+        self._outputs = Outputs(crawler, self._result.pages, self.fingerprint)
         # Each page's request as it was before the first lap downloaded it.
         self._requests: dict[int, Request] = {}
-        self._called_at: dict[int, float] = {}
         # Where each callback had run when the last lap ended.
         self._placed: dict[str, dict[str, Any]] = {}
+        self._seen_sets: list[tuple[Any, str]] = []
+        self._sampler: Sampler | None = None
+        self._sampled_seconds = 0.0
+        self._parts: dict[Part, None] = {}
+        self._moved_before: dict[str, int] = {}
+        self._sifted_before = 0
+        crawler.signals.connect(self._on_start, signals.engine_started)
         crawler.signals.connect(self._meter.start, signals.spider_opened)
         crawler.signals.connect(self._meter.stop, signals.spider_closed)
-        crawler.signals.connect(self._on_item, signals.item_scraped)
 
     @property
     def _in_first_lap(self) -> bool:
         return self._result.first_lap is None
 
+    @property
+    def _reporter(self) -> Reporter | None:
+        middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
+        return middleware._assembly.reporter if middleware else None
+
     def configure(self, settings: Settings) -> None:
-        isolate(settings, self.stage, ReplayScheduler)
+        origins.claim_packages(
+            [self.crawler.spidercls.__module__, *settings.getlist("SPIDER_MODULES")]
+        )
+        stores = Stores(self.guard, self.spec.unsafe, self.crawler.spider)
+        replacements = {**stores.harmless(settings), "SCHEDULER_PRIORITY_QUEUE": path_of(Queue)}
+        self._result.left_out = stores.left_out
+        if not all(is_built_in(settings[name]) for name in ("SCHEDULER", "DUPEFILTER_CLASS")):
+            replacements["DUPEFILTER_CLASS"] = path_of(ProjectsOwnFilter)
+        isolate(settings, self.spec, Scheduler)
         go_offline(settings)
+        force(settings, replacements)
         # Connected only now, to run after the spider's own handler has had its chance to add work.
         self.crawler.signals.connect(self._on_idle, signals.spider_idle)
+
+    def _on_start(self) -> None:
+        self.before_item()
+        crawler = self.crawler
+        owners = [crawler.spider, *engine.spider_middlewares(crawler), *engine.pipelines(crawler)]
+        self._seen_sets = [
+            (holder, name)
+            for holder in (*owners, *origins.users_classes(owners))
+            for name, value in getattr(holder, "__dict__", {}).items()
+            if isinstance(value, set) and not value
+        ]
+
+    def before_item(self) -> None:
+        assert self.crawler.spider
+        self.guard.look_again(self.crawler.spider, engine.pipelines(self.crawler))
 
     def number(self, request: Request, parent: int) -> int:
         return self._player.claim(request, parent)
@@ -68,8 +125,11 @@ class Replayer(Driver):
 
     def admit(self, request: Request) -> bool:
         self.label(request, SCHEDULED)
+        if self._in_first_lap:
+            self._result.scheduled.add(self.fingerprint(request))
         if self._player.peek(request) is None:
             return False
+        self._player.admitted.add(request.meta[NUMBER])
         if request.meta[NUMBER] not in self._requests:
             self._requests[request.meta[NUMBER]] = request.copy()
         return True
@@ -80,6 +140,7 @@ class Replayer(Driver):
             raise IgnoreRequest(f"{request.url} is not in the trial's recording")
         if not innermost and not exchange.intercepted:
             return None
+        wire.spend(self.spec.wire_seconds)
         try:
             return self._player.play(request, exchange)
         finally:
@@ -89,118 +150,130 @@ class Replayer(Driver):
             await maybe_deferred_to_future(turn)
 
     def downloaded(self, request: Request, outcome: Response | Exception) -> None:
+        if isinstance(outcome, Exception):
+            self.before_item()  # an errback's items pass no spider middleware
         number = request.meta.get(NUMBER)
         if self._in_first_lap and number in self._requests:
             url = outcome.url if isinstance(outcome, Response) else request.url
             assert self.crawler.spider
             name = find(self.crawler.spider, self._requests[number]).name
-            self._latest(number, Page(url, name)).url = url
+            self._outputs.latest(number, Page(url, name)).url = url
 
     def calling(self, response: Response) -> None:
         self._meter.pages += 1
-        self._called_at[response.meta.get(NUMBER, UNKNOWN)] = time.thread_time()
+        if self._in_first_lap:
+            self._outputs.calling(response)
 
     async def watch(self, response: Response, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if self._in_first_lap:
-            outputs = self._keep(response, outputs)
+            outputs = self._outputs.keep(response, outputs)
+        parent = response.meta.get(NUMBER, UNKNOWN)
         try:
             async for output in outputs:
-                self._meter.outputs += 1
+                if isinstance(output, Request):
+                    number = output.meta[NUMBER] = self._player.claim(output, parent)
+                    if self._player.is_early(number):
+                        continue
+                else:
+                    self.before_item()
                 yield output
         except CloseSpider:
             # Which pages a closing crawl still gets to is a matter of timing.
             return
 
-    async def _keep(self, response: Response, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        # The callback runs to its end before any output moves on. Callbacks that share state then
-        # have a definite order, which a stock replay can repeat.
-        drained, kept, error, overhead = [], [], None, 0.0
-        try:
-            async for output in outputs:
-                began = time.thread_time()
-                drained.append(output)
-                # An item counts as it is when yielded; a request's meta is read only later.
-                kept.append(None if isinstance(output, Request) else snapshot(output))
-                overhead += time.thread_time() - began
-        except Exception as raised:  # whatever a callback raises is output; raised again below
-            error = raised
-        page = self._finish(response, overhead)
-        page.outputs += [
-            early or snapshot(output)
-            for early, output in zip(kept, drained, strict=True)
-            if output is not None
-        ]
-        if error is not None:
-            page.outputs.append(snapshot(error))
-        for output in drained:
-            yield output
-        if error is not None:
-            raise error
-
     def failed(self, response: Response, error: Exception) -> Iterable[Any] | None:
         if self._in_first_lap:
-            self._finish(response).outputs.append(snapshot(error))
+            self._outputs.failed(response, error)
         return () if isinstance(error, CloseSpider) else None
 
-    def _finish(self, response: Response, overhead: float = 0.0) -> Page:
-        number = response.meta.get(NUMBER, UNKNOWN)
-        page = self._latest(number, Page(response.url, "unknown"))
-        if number in self._called_at:
-            page.cpu_seconds = time.thread_time() - self._called_at.pop(number) - overhead
-        return page
-
-    def _latest(self, number: int, default: Page) -> Page:
-        """Move a page to the end of the order, and return it."""
-        pages = self._result.pages
-        pages[number] = pages.pop(number, default)
-        return pages[number]
-
-    def _on_item(self, item: Any, response: Any) -> None:
-        # What an errback makes of a failed download passes no spider middleware.
-        if self._in_first_lap and response is not None and not isinstance(response, Response):
-            page = self._result.pages.get(response.request.meta.get(NUMBER))
-            if page:
-                page.outputs.append(snapshot(item))
-
     def _on_idle(self) -> None:
-        engine = self.crawler.engine
-        assert engine
-        if not engine.spider_is_idle():
+        running = self.crawler.engine
+        assert running
+        if not running.spider_is_idle():
             return
         # A spider that remembers where it has been doesn't ask for those pages again.
-        if not self._in_first_lap and self._request_again(self._requests):
+        if not self._in_first_lap and self._request_again(self._requests, dont_filter=True):
             return
-        lap = self._meter.lap()
+        if self._end_lap():
+            self._rewind()
+            if self._request_again(self._starts):
+                return
+            if self._request_again(self._requests, dont_filter=True):
+                return
+        if self._sampler:
+            self._result.shares = self._sampler.stop()
+        deferred_from_coro(running.close_spider_async(reason="finished"))
+
+    def _end_lap(self) -> bool:
+        """Returns whether another is needed."""
+        assert self.crawler.stats
+        lap, result = (
+            self._meter.lap(self.crawler.stats.get_value("item_scraped_count", 0)),
+            self._result,
+        )
+        if self._sampler:
+            self._sampled_seconds += lap.seconds
+            self._note_stays(lap.pages)
+            return lap.pages > 0 and self._sampled_seconds < _SAMPLED_SECONDS
         if self._in_first_lap:
-            self._result.first_lap = lap
+            result.first_lap = lap
+            self._outputs.close()
             self._note_placement()
             self._note_stats()
         else:
-            self._result.laps.append(lap)
+            result.laps.append(lap)
             # It spends the first lap measuring callbacks and waiting for workers.
-            if self.stage.mode == AUTO and lap.pages:
+            if self.spec.mode == AUTO and lap.pages:
                 self._note_placement()
-        if self.stage.order is None and lap.pages and not self._meter.has_enough(self._result.laps):
-            self._player.rewind()
-            if self._request_again(self._starts) or self._request_again(self._requests):
-                return
-        deferred_from_coro(engine.close_spider_async(reason="finished"))
+        if self.spec.order is not None or not lap.pages:
+            return False
+        if self._meter.has_enough(result.laps):
+            self._start_sampling()
+        return True
 
-    def _request_again(self, numbers: Iterable[int]) -> bool:
+    def _rewind(self) -> None:
+        """Have every page and item count as new, as each does in a real crawl."""
+        self._player.rewind()
+        scheduler = scheduling.scheduler(self.crawler)
+        scheduler.df = build_from_crawler(type(scheduler.df), self.crawler)
+        for holder, name in self._seen_sets:
+            if isinstance(seen := getattr(holder, name, None), set):
+                seen.clear()
+        if reporter := self._reporter:
+            self._moved_before, self._sifted_before = stages.moved(reporter), reporter.sifted
+
+    def _request_again(self, numbers: Iterable[int], **changes: Any) -> bool:
         assert self.crawler.engine
-        missing = [n for n in numbers if n in self._requests and n not in self._player.claimed]
+        missing = [n for n in numbers if n in self._requests and n not in self._player.admitted]
         self._player.claimed.update(missing)
+        self._player.admitted.update(missing)
         for number in missing:
-            self.crawler.engine.crawl(self._requests[number].copy())
+            self.crawler.engine.crawl(self._requests[number].replace(**changes))
         return bool(missing) and not self.crawler.engine.spider_is_idle()
+
+    def _start_sampling(self) -> None:
+        assert self.crawler.spider
+        callbacks = [find(self.crawler.spider, request) for request in self._requests.values()]
+        methods = [(Part(CALLBACK, each.name), each.target) for each in callbacks if each.target]
+        self._sampler = Sampler()
+        for part, method in (*methods, *stages.methods_of(self.crawler)):
+            self._parts[part] = None
+            self._sampler.add(part, method)
+        self._sampler.start()
+
+    def _note_stays(self, pages: int) -> None:
+        if reporter := self._reporter:
+            moved = stages.moved(reporter).items()
+            away = {name: count - self._moved_before.get(name, 0) for name, count in moved}
+            self._result.stays = stages.stays(list(self._parts), reporter, away)
+            self._result.sifted_per_page = (reporter.sifted - self._sifted_before) / max(1, pages)
 
     def _note_placement(self) -> None:
         """Keep where the callbacks ran in the lap that has just ended."""
-        middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
-        if self.stage.mode not in POOLS or not middleware:
+        if not (reporter := self._reporter):
             return
         before = self._placed
-        self._placed = {row["callback"]: dict(row) for row in middleware._offloader.report()}
+        self._placed = {row["callback"]: dict(row) for row in reporter.report()}
         for name, row in self._placed.items():
             calls = {place: row[place] - before.get(name, {}).get(place, 0) for place in PLACES}
             if any(calls.values()):
@@ -212,9 +285,7 @@ class Replayer(Driver):
         self._result.stats = {k: v for k, v in stats.items() if k.startswith("offparse/")}
 
     def result(self) -> Replayed:
-        if self.stage.mode in POOLS and not self.crawler.get_downloader_middleware(
-            OffloadMiddleware
-        ):
+        if self.spec.mode in POOLS and not self._reporter:
             raise TrialError(
                 "The project turns OffloadMiddleware off in DOWNLOADER_MIDDLEWARES, so the pools "
                 "can't be tried. Remove that entry."
@@ -225,39 +296,37 @@ class Replayer(Driver):
         return self._result
 
 
-class ReplayScheduler(BaseScheduler):
-    """Admits exactly the requests that the recording can answer."""
+class ProjectsOwnFilter(RFPDupeFilter):
+    """Replaces a custom scheduler or filter, and like those keeps requests from being sifted."""
+
+
+class Queue:
+    """The scheduler's queue. It keeps exactly the requests that the recording can answer."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._replayer: Replayer = Driver.of(crawler)
-        order = self._replayer.stage.order
+        order = self._replayer.spec.order
         self._rank = None if order is None else {page: rank for rank, page in enumerate(order)}
         self._queue: list[tuple[int, int, Request]] = []
         self._arrival = itertools.count()
         self._probing = False
 
     @classmethod
-    def from_crawler(cls, crawler: Crawler) -> ReplayScheduler:
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Queue:
         return cls(crawler)
 
-    def enqueue_request(self, request: Request) -> bool:
-        if not request.dont_filter:
-            # The duplicate filter's work, which is much of the reactor's load in a real crawl.
-            assert self._crawler.request_fingerprinter
-            self._crawler.request_fingerprinter.fingerprint(request)
-        if not self._replayer.admit(request):
-            return False
-        rank = request.meta[NUMBER]
-        if self._rank is not None:
-            rank = self._rank.get(rank, len(self._rank))
-        heapq.heappush(self._queue, (rank, next(self._arrival), request))
-        return True
+    def push(self, request: Request) -> None:
+        if self._replayer.admit(request):
+            rank = request.meta[NUMBER]
+            if self._rank is not None:
+                rank = self._rank.get(rank, len(self._rank))
+            heapq.heappush(self._queue, (rank, next(self._arrival), request))
 
-    def has_pending_requests(self) -> bool:
-        return bool(self._queue) and not self._probing
+    def __len__(self) -> int:
+        return 0 if self._probing else len(self._queue)
 
-    def next_request(self) -> Request | None:
+    def pop(self) -> Request | None:
         if not self._queue or (self._rank is not None and self._page_in_progress()):
             return None
         return heapq.heappop(self._queue)[2]

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from scrapy_offparse._trial.model import PLACES, POOLS
+from scrapy_offparse._trial.model import AUTO, PLACES, POOLS, STOCK
 
 _MODES = {
     "stock": "Stock Scrapy",
@@ -18,6 +18,7 @@ _MODES = {
     "auto": "Auto pool",
 }
 _EXCERPT = 160
+_NAME_WIDTH = 28
 
 
 def printable(text: str, keep: str = "\n") -> str:
@@ -47,7 +48,9 @@ def show(result: dict[str, Any]) -> None:
     say()
     console.print(_callbacks(result["callbacks"]))
     say()
-    for line in [*_reasons(result, console.width), *_comparison(result), *result["notes"]]:
+    block = "#" if console.options.ascii_only or console.legacy_windows else "\N{FULL BLOCK}"
+    lines = [*_bars(result, console.width, block), *_reasons(result, console.width)]
+    for line in [*lines, *_left_out(result, console.width), *_comparison(result), *result["notes"]]:
         say(line)
     say()
     verdict = result["verdict"]
@@ -104,6 +107,56 @@ def _where(placement: dict[str, Any]) -> str:
     return "\n".join(f"{placement[place]} {place}" for place in places)
 
 
+def _bars(result: dict[str, Any], width: int, block: str) -> list[str]:
+    pool = result["verdict"]["pool"] or AUTO
+    before, after = (
+        {row["name"]: row for row in result["runs"][mode]["reactor_time"]} for mode in (STOCK, pool)
+    )
+    if not before or not after:
+        return []
+    rows = before | after
+    name_width = min(_NAME_WIDTH, max(map(len, rows)))
+    room = max(4, (min(width, 100) - name_width) // 2 - 9)
+    longest = max(row["ms_per_page"] for row in (*before.values(), *after.values())) or 1
+
+    def bar(row: dict[str, Any] | None) -> str:
+        cost = row["ms_per_page"] if row else 0
+        return f" {cost:7.2f} {block * round(room * cost / longest):{room}}"
+
+    lines = ["Where the reactor's time goes, in ms for each page:"]
+    lines.append(f"{'':{name_width}}    {_MODES[STOCK]:{room + 9}}{_MODES[pool]}")
+    for name, row in rows.items():
+        label = name if len(name) <= name_width else name.rpartition(".")[2][:name_width]
+        lines.append(f"{label:{name_width}}{bar(before.get(name))}{bar(after.get(name))}".rstrip())
+        if row["reason"]:
+            stays = "Partly stays" if row["pages_in_pool"] else "Stays"
+            lines += _wrap(f"{stays}: it {row['reason']}. {row['way_out']}", width, "    ", "    ")
+    if sifted := result["runs"][pool]["sifted_per_page"]:
+        lines.append(f"Sifting spares the reactor {sifted:,.1f} requests a page.")
+    return [*lines, ""]
+
+
+def _left_out(result: dict[str, Any], width: int) -> list[str]:
+    lines = [
+        line
+        for each in result["left_out"]
+        for line in _wrap(f"{each['name']} {each['reason']}", width, "  ", "    ")
+    ]
+    return ["Left out of the trial, so that nothing is stored:", *lines, ""] if lines else []
+
+
+def _wrap(text: str, width: int, first: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        printable(text, keep=""),
+        width,
+        initial_indent=first,
+        subsequent_indent=indent,
+        # A terminal makes a link of file:line only if it is in one piece.
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
 def _reasons(result: dict[str, Any], width: int) -> list[str]:
     lines = []
     for pool in POOLS:
@@ -114,15 +167,7 @@ def _reasons(result: dict[str, Any], width: int) -> list[str]:
             if not placement["reactor"]:
                 continue
             cost = f"{placement['reactor_cpu_ms']:8,.1f} ms on the reactor: "
-            details += textwrap.wrap(
-                printable(f"{name} {placement['reason'] or ''}", keep=""),
-                width,
-                initial_indent=cost,
-                subsequent_indent=" " * 12,
-                # A terminal makes a link of file:line only if it is in one piece.
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
+            details += _wrap(f"{name} {placement['reason'] or ''}", width, cost, " " * 12)
         if details:
             lines += [f"{_MODES[pool]}:", *details]
     return [*lines, ""] if lines else []

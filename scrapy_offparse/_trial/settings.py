@@ -9,22 +9,25 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings, default
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse._trial.hooks import path_of
-from scrapy_offparse._trial.model import POOLS, Stage
+from scrapy_offparse._trial.model import POOLS, CrawlSpec
 
 _ABOVE_ALL = max(SETTINGS_PRIORITIES.values()) + 1000
 
 _NO_WRITING: dict[str, Any] = {
-    "FEEDS": {},
-    "FEED_URI": None,
     "HTTPCACHE_ENABLED": False,
-    "ITEM_PIPELINES": {},
-    "ITEM_PIPELINES_BASE": {},
     "JOBDIR": None,
     "LOG_FILE": None,
     "MEMUSAGE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "STATSMAILER_RCPTS": [],
     "TELNETCONSOLE_ENABLED": False,
+}
+
+_NO_STORES: dict[str, Any] = {
+    "FEEDS": {},
+    "FEED_URI": None,
+    "ITEM_PIPELINES": {},
+    "ITEM_PIPELINES_BASE": {},
 }
 
 # Replacements for these tend to keep their state in Redis or the like.
@@ -56,23 +59,23 @@ def force(settings: BaseSettings, values: dict[str, Any]) -> None:
     settings.setdict(values, priority=_ABOVE_ALL)
 
 
-def pin(settings: BaseSettings, stage: Stage) -> None:
+def pin(settings: BaseSettings, spec: CrawlSpec) -> None:
     """Fix what is read before add-ons run: by logging, and by the spider's from_crawler."""
-    force(settings, {**_NO_WRITING, "OFFPARSE_ENABLED": stage.mode in POOLS})
-    if stage.mode in POOLS:
-        force(settings, {"OFFPARSE_POOL": stage.mode})
+    force(settings, {**_NO_WRITING, "OFFPARSE_ENABLED": spec.mode in POOLS})
+    if spec.mode in POOLS:
+        force(settings, {"OFFPARSE_POOL": spec.mode})
 
 
-def isolate(settings: Settings, stage: Stage, scheduler: type) -> list[str]:
+def isolate(settings: Settings, spec: CrawlSpec, scheduler: type) -> list[str]:
     """Turn off whatever stores things, and return the names of the extensions among it."""
     # Again, since add-ons change dictionaries in place, whatever their priority.
-    pin(settings, stage)
-    force(settings, {"SCHEDULER": path_of(scheduler)})
+    pin(settings, spec)
+    force(settings, {**_NO_STORES, "SCHEDULER": path_of(scheduler)})
     for name in _BUILT_IN_ONLY:
-        if settings[name] and not _is_built_in(settings[name]):
+        if settings[name] and not is_built_in(settings[name]):
             force(settings, {name: getattr(default_settings, name)})
 
-    asked_for = BaseSettings(stage.plan.settings).getdict("EXTENSIONS")
+    asked_for = BaseSettings(spec.options.settings).getdict("EXTENSIONS")
     extensions = settings.getdict("EXTENSIONS")
     off = [
         key
@@ -80,7 +83,7 @@ def isolate(settings: Settings, stage: Stage, scheduler: type) -> list[str]:
         if order is not None and key not in asked_for and not _is_harmless(key)
     ]
     force(settings, {"EXTENSIONS": {k: v for k, v in extensions.items() if k not in off}})
-    return [_name(key) for key in off]
+    return [name_of(key) for key in off]
 
 
 def go_offline(settings: Settings) -> None:
@@ -89,16 +92,16 @@ def go_offline(settings: Settings) -> None:
 
 
 def _is_harmless(extension: Any) -> bool:
-    if _is_built_in(extension) or _name(extension).startswith("scrapy_offparse."):
+    if is_built_in(extension) or name_of(extension).startswith("scrapy_offparse."):
         return True
     # A project's own throttle is part of its politeness.
     loaded = load_object(extension)
     return isinstance(loaded, type) and issubclass(loaded, AutoThrottle)
 
 
-def _is_built_in(component: Any) -> bool:
-    return _name(component).startswith("scrapy.")
+def is_built_in(component: Any) -> bool:
+    return name_of(component).startswith("scrapy.")
 
 
-def _name(component: Any) -> str:
+def name_of(component: Any) -> str:
     return component if isinstance(component, str) else path_of(component)

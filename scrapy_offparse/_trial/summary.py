@@ -8,14 +8,30 @@ from statistics import mean, median
 from typing import Any
 
 from scrapy_offparse._trial.compare import Difference, Variation
-from scrapy_offparse._trial.model import POOLS, STOCK, Plan, ProjectState, Recorded, Replayed
+from scrapy_offparse._trial.model import (
+    DOWNLOADS,
+    FEEDS,
+    LOGGING,
+    OURS,
+    POOLS,
+    RULES,
+    SCRAPY,
+    STOCK,
+    Options,
+    ProjectState,
+    Recorded,
+    Replayed,
+    Stay,
+)
 from scrapy_offparse._trial.stdin import NO_STDIN
 from scrapy_offparse._trial.verdict import decide, lines_to_paste, speeds
+
+_UPPER_BOUND = "The speeds are an upper bound: a real crawl also runs what was left out."
 
 
 @dataclass
 class Findings:
-    plan: Plan
+    options: Options
     project: ProjectState
     recorded: Recorded
     runs: dict[str, Replayed]
@@ -32,8 +48,15 @@ def summarise(findings: Findings) -> dict[str, Any]:
     compared = [page for page in pages if page.callback not in variation.callbacks]
     kinds = Counter(output.kind for page in compared for output in page.outputs)
     verdict = decide(runs, recorded.pace, set(findings.differences), bool(kinds), findings.project)
+    left_out = [each._asdict() for each in runs[STOCK].left_out]
+    left_out += [
+        {"kind": "extension", "name": name, "reason": "may store something"}
+        for name in recorded.extensions_off
+    ]
+    if left_out and verdict.outcome != "differs":
+        verdict = verdict._replace(message=f"{verdict.message} {_UPPER_BOUND}")
     return {
-        "spider": findings.plan.spider,
+        "spider": findings.options.spider,
         "pages": recorded.pages,
         "bytes": recorded.size,
         "download_pages_per_second": recorded.pace and round(recorded.pace, 1),
@@ -47,8 +70,9 @@ def summarise(findings: Findings) -> dict[str, Any]:
         ],
         "varying_callbacks": sorted(variation.callbacks),
         "notes": _notes(findings),
-        "verdict": verdict._asdict(),
-        "paste": lines_to_paste(verdict.pool, findings.project, findings.plan.settings),
+        "left_out": left_out,
+        "verdict": {**verdict._asdict(), "upper_bound": bool(left_out)},
+        "paste": lines_to_paste(verdict.pool, findings.project, findings.options.settings),
     }
 
 
@@ -72,7 +96,25 @@ def _run(run: Replayed, stock: Replayed) -> dict[str, Any]:
         "laps": len(run.laps),
         "other_load": round(run.other_load, 2),
         "stats": run.stats,
+        "sifted_per_page": round(run.sifted_per_page, 1),
+        "reactor_time": _reactor_time(run, figures["reactor_cpu_ms_per_page"]),
     }
+
+
+def _reactor_time(run: Replayed, ms_per_page: float | None) -> list[dict[str, Any]]:
+    if not run.shares or ms_per_page is None:
+        return []
+    others = (DOWNLOADS, RULES, FEEDS, LOGGING, SCRAPY, OURS)
+    stages = [part for part in run.shares if part not in others and part.kind != "left_out"]
+    rules = [RULES] if RULES in run.shares else []
+    return [
+        {
+            **part._asdict(),
+            "ms_per_page": round(ms_per_page * run.shares.get(part, 0), 3),
+            **run.stays.get(part, Stay(0))._asdict(),
+        }
+        for part in (DOWNLOADS, *rules, *stages, *others[2:])
+    ]
 
 
 def _callbacks(findings: Findings) -> list[dict[str, Any]]:
@@ -132,14 +174,11 @@ def _notes(findings: Findings) -> list[str]:
             "The output depends on the order in which responses arrive, under stock Scrapy too. "
             "It was compared with what stock gives for the same order."
         )
-    if stock.first_lap and stock.laps and stock.laps[-1].outputs < 0.9 * stock.first_lap.outputs:
+    if stock.first_lap and stock.laps and stock.laps[-1].items < 0.9 * stock.first_lap.items:
         notes.append(
-            "The spider yields less when it sees a page again, so the timed laps did less work "
+            "Fewer items get through when a page comes again, so the timed laps did less work "
             "than a real crawl. Take the speeds as rough."
         )
     if names := findings.recorded.extensions_off:
-        notes.append(
-            f"These extensions were off, in case they store something: {', '.join(names)}. "
-            "Name one in -s EXTENSIONS to keep it."
-        )
+        notes.append(f"To keep an extension on, name it in -s EXTENSIONS: {', '.join(names)}.")
     return notes

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,20 @@ from scrapy_offparse._trial.launch import launch
 from scrapy_offparse._trial.model import (
     POOLS,
     STOCK,
+    CrawlSpec,
     FolderError,
-    Plan,
+    Options,
+    ProjectState,
+    Recorded,
     Replayed,
-    Stage,
+    StoppedError,
     TrialError,
 )
 from scrapy_offparse._trial.report import printable
 from scrapy_offparse._trial.summary import Findings, summarise
 
 
-def run(plan: Plan, *, log_file: str | None, show_log: bool) -> dict[str, Any]:
+def run(options: Options, *, log_file: str | None, show_log: bool) -> dict[str, Any]:
     if log_file:
         try:
             Path(log_file).touch()
@@ -52,7 +55,7 @@ def run(plan: Plan, *, log_file: str | None, show_log: bool) -> dict[str, Any]:
         _temporary_folder() as folder,
         progress,
     ):
-        return summarise(_Trial(plan, Path(folder), progress, log_file, show_log).run())
+        return summarise(_Trial(options, Path(folder), progress, log_file, show_log).run())
 
 
 def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
@@ -64,20 +67,31 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 @dataclass
 class _Trial:
-    plan: Plan
+    options: Options
     folder: Path
     progress: Progress
     log_file: str | None
     show_log: bool
+    unsafe: dict[str, str] = field(default_factory=dict)
+    wire_seconds: float = 0.0
 
     def run(self) -> Findings:
         self.progress.console.print(
             "Callbacks and middlewares will run several times for each page, and the spider's "
             "closed() is called several times, with trial data. "
-            "Pipelines, feeds and extensions stay off.",
+            "Pipelines that write or connect are left out, and feeds are discarded.",
             soft_wrap=True,
         )
-        recorded, project = self._crawl("Downloading", self.plan.pages, None)
+        recorded, project = self._crawl("Downloading", self.options.pages, None)
+        self.wire_seconds = recorded.wire_seconds
+        while True:
+            try:
+                return self._replay(recorded, project)
+            except StoppedError as stopped:
+                # All over again, since replays compare only if they ran the same stages.
+                self.unsafe |= stopped.args[0]
+
+    def _replay(self, recorded: Recorded, project: ProjectState) -> Findings:
         pages = recorded.pages
         runs: dict[str, Replayed] = {STOCK: self._crawl("Timing stock Scrapy", None, STOCK)}
         for pool in POOLS:
@@ -102,7 +116,7 @@ class _Trial:
             else:
                 order_matters = True
         return Findings(
-            self.plan, project, recorded, runs, again, variation, differences, order_matters
+            self.options, project, recorded, runs, again, variation, differences, order_matters
         )
 
     def _crawl(
@@ -114,7 +128,7 @@ class _Trial:
         log = self.folder / "log"
         try:
             return launch(
-                Stage(self.plan, self.folder, mode, order),
+                CrawlSpec(self.options, self.folder, mode, order, self.unsafe, self.wire_seconds),
                 log,
                 lambda done: self.progress.update(task, completed=done, pages=done, refresh=True),
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scrapy_offparse._trial.model import AUTO, ENOUGH_PAGES, POOLS, STOCK, ProjectState, Replayed
 
-# A replay leaves out the work of downloading, so less than this may be nothing in a real crawl.
+# A replay only imitates the work of downloading, so less than this may be nothing in a real crawl.
 _WORTHWHILE = 1.15
 # A pool that asks more of the project has to be this much faster than one that asks less.
 _CLEARLY = 1.1

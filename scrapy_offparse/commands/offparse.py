@@ -8,7 +8,7 @@ import sys
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
-from scrapy.utils.conf import arglist_to_dict
+from scrapy.utils.conf import arglist_to_dict, feed_process_params_from_cli
 
 
 class Command(ScrapyCommand):
@@ -25,9 +25,10 @@ class Command(ScrapyCommand):
     def long_desc(self) -> str:
         return (
             "Download some pages once, replay them offline under stock Scrapy and with each "
-            "OFFPARSE_POOL (thread, process and auto), and compare speed and output. Pipelines, "
-            "feeds and extensions stay off, but callbacks and the spider's closed() run several "
-            "times. The exit status is 1 if the output differs, and 2 if the trial could not run."
+            "OFFPARSE_POOL (thread, process and auto), and compare speed and output. It shows "
+            "where the reactor's time goes. Pipelines that write or connect are left out and feeds "
+            "are discarded, but callbacks and the spider's closed() run several times. "
+            "The exit status is 1 if the output differs, and 2 if the trial could not run."
         )
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
@@ -47,6 +48,14 @@ class Command(ScrapyCommand):
             metavar="NAME=VALUE",
             help="set spider argument (may be repeated)",
         )
+        parser.add_argument(
+            "-o",
+            "-O",
+            dest="feeds",
+            action="append",
+            metavar="FILE",
+            help="count the cost of this feed, without writing it (may be repeated)",
+        )
         parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
@@ -59,15 +68,18 @@ class Command(ScrapyCommand):
         except ValueError:
             raise UsageError("Invalid -a value, use -a NAME=VALUE") from None
         settings = arglist_to_dict(opts.set)
+        if opts.feeds:
+            assert self.settings is not None
+            settings["FEEDS"] = json.dumps(feed_process_params_from_cli(self.settings, opts.feeds))
         if opts.loglevel:
             settings["LOG_LEVEL"] = opts.loglevel
 
         from scrapy_offparse._trial import report, trial
-        from scrapy_offparse._trial.model import Plan, TrialError
+        from scrapy_offparse._trial.model import Options, TrialError
 
         try:
             result = trial.run(
-                Plan(args[0], opts.pages, arguments, settings),
+                Options(args[0], opts.pages, arguments, settings),
                 log_file=opts.logfile,
                 show_log=bool(opts.loglevel) and not opts.logfile,
             )

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.crawling import beside_stock, crawl
-from tests.exactness.spiders.corners import Corners, Exporting, Noted, Vouched
+from tests.crawling import FORKS, beside_stock, crawl, like_stock
+from tests.exactness.cases import items_of
+from tests.exactness.spiders.corners import Asked, Corners, Exporting, Noted, Vouched
 
 HOME = "tests.exactness.spiders.corners"
 
@@ -28,8 +29,6 @@ def test_the_whole_output_is_stocks(crawls):
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        ("read_by_a_pipeline", "changes self.current ("),
-        ("read_through_a_method", "which Asker may read"),
         ("endless_retries", "opens a connection"),
         ("amount_that_fails", "needs all of self.totals"),
         ("sum_inside_a_sum", "needs all of"),
@@ -43,6 +42,18 @@ def test_the_first_page_runs_on_the_reactor(crawls, case, cause):
     assert cause in crawls[1].report[f"case_{case}"]["reason"]
 
 
+@pytest.mark.parametrize("case", Asked.cases())
+def test_a_write_moves_together_with_the_stage_that_reads_it(crawls, case):
+    assert crawls[1].report[case]["process"]
+
+
+def test_a_write_between_yields_stays_with_a_middleware_that_stays(site):
+    ours = like_stock(Asked, "auto", start_urls=site.pages(2), CONCURRENT_REQUESTS=1)
+    assert ours.places(items_of(ours, "read_by_a_pipeline")) == {"process"}
+    assert ours.places(items_of(ours, "read_through_a_method")) == {"reactor"}
+    assert "changes self.row after a yield" in ours.report["case_read_through_a_method"]["reason"]
+
+
 def test_a_helper_sees_its_real_caller_in_a_worker(crawls):
     assert crawls[1].report["case_own_frames"]["process"] == 2
 
@@ -52,7 +63,10 @@ def test_marked_callbacks_run_once_and_in_workers(site, tmp_path):
     ours = crawl(Vouched, "process", start_urls=site.pages(4), journal=str(journal), **options)
     assert len(ours.items) == 16 and ours.places() == {"process"}
     assert len(journal.read_text().split()) == 4
-    assert len((tmp_path / "journal.connections").read_text().split()) == 1
+    # A worker is forked afresh for the first job of each marked callback.
+    pids = {str(item["at"][0]) for item in items_of(ours, "caches_a_connection")}
+    assert sorted((tmp_path / "journal.connections").read_text().split()) == sorted(pids)
+    assert len(pids) <= 1 + FORKS
 
 
 def test_a_marked_callback_cannot_set_the_environment(site):

@@ -10,10 +10,10 @@ import scrapy
 from tests.crawling import Crawl, as_options, beside_stock, crawl, python, settings_for, wait_until
 from tests.exactness.cases import REACTOR, WORKER, places_of, posix_only
 from tests.exactness.spiders.faults import (
-    Borrowing,
     Capped,
     Closes,
     Held,
+    Inheriting,
     Plain,
     Threadless,
     Unsendable,
@@ -75,7 +75,7 @@ def test_a_worker_that_never_gets_ready_holds_no_page_for_good(site, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys, time\nif '-c' in sys.orig_argv:\n    time.sleep(100)\n"
     )
-    ours = crawl(Plain, "auto", start_urls=site.pages(4), env=with_path(tmp_path))
+    ours = crawl(Plain, "auto", start_urls=site.pages(4), env=with_path(tmp_path), FORKS=False)
     assert pages_of(ours) == list(range(4))
     assert ours.places() == REACTOR
 
@@ -94,7 +94,7 @@ def test_close_spider_stops_the_crawl_within_stocks_limits(site):
 
 
 @pytest.fixture(scope="module")
-def borrowing(site, tmp_path_factory):
+def inheriting(site, tmp_path_factory):
     target = tmp_path_factory.mktemp("target")
     for name in ("pricetags", "shelftags"):
         (target / f"{name}.py").write_text(TAGS)
@@ -102,21 +102,21 @@ def borrowing(site, tmp_path_factory):
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: pricetags\nVersion: 1.0\n")
     (record / "RECORD").write_text("pricetags.py,,\n")
     options = {"start_urls": site.pages(2), "env": with_path(target), "OFFPARSE_WORKERS": 1}
-    return beside_stock(Borrowing, "process", **options)
+    return beside_stock(Inheriting, "process", **options)
 
 
-def test_a_library_on_pythonpath_is_not_the_users_code(borrowing):
-    assert places_of(borrowing, "installed") == WORKER
-    assert places_of(borrowing, "checked_out") == REACTOR
+def test_a_library_on_pythonpath_is_not_the_users_code(inheriting):
+    assert places_of(inheriting, "installed") == WORKER
+    assert places_of(inheriting, "checked_out") == REACTOR
 
 
-def test_a_value_that_cannot_come_back_is_named_by_field_and_type(borrowing):
-    assert places_of(borrowing, "unpicklable") == REACTOR
-    assert borrowing[1].said("HtmlElement in the field ['value']['parts'][1]")
+def test_a_value_that_cannot_come_back_is_named_by_field_and_type(inheriting):
+    assert places_of(inheriting, "unpicklable") == REACTOR
+    assert inheriting[1].said("HtmlElement in the field ['value']['parts'][1]")
 
 
-def test_a_memoryview_does_not_come_back_as_bytes(borrowing):
-    assert places_of(borrowing, "memoryview") == REACTOR
+def test_a_memoryview_does_not_come_back_as_bytes(inheriting):
+    assert places_of(inheriting, "memoryview") == REACTOR
 
 
 def test_an_error_that_sends_a_job_home_has_its_traceback_in_the_debug_log(site):
@@ -130,7 +130,8 @@ def test_an_error_that_sends_a_job_home_has_its_traceback_in_the_debug_log(site)
     tracebacks = [each for each in entries if "DEBUG" in each and "Traceback" in each]
     for case, error in errors.items():
         assert places_of(crawls, case) == REACTOR
-        assert any(f"Unsendable.case_{case}" in each and error in each for each in tracebacks)
+        name = "self.kept_late" if case == "looked_up" else f"Unsendable.case_{case}"
+        assert any(name in each and error in each for each in tracebacks)
 
 
 def test_a_setting_in_lower_case_gets_a_warning(site, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.crawling import REACTORS, beside_stock, like_stock
 from tests.exactness.cases import REACTOR, WORKER, final, places_of, values_of
-from tests.exactness.spiders.identity import Aliases, Enough, EnoughByName, Reusing
+from tests.exactness.spiders.identity import Aliases, Enough, EnoughOnlyHere, Reusing
 
 
 @pytest.fixture(scope="module")
@@ -73,5 +73,5 @@ def test_a_generator_that_ends_before_any_item_is_handled_runs_in_a_worker(site)
 
 
 def test_a_job_that_times_out_while_it_yields_runs_again_on_the_reactor(site):
-    ours = like_stock(EnoughByName, "auto", start_urls=site.pages(1), OFFPARSE_TIMEOUT=12)
+    ours = like_stock(EnoughOnlyHere, "auto", start_urls=site.pages(1), OFFPARSE_TIMEOUT=12)
     assert ours.places() == REACTOR and ours.stats["offparse/workers/timed_out"] == 1

@@ -29,7 +29,8 @@ def test_no_write_is_lost(crawls, case):
     assert final(crawls, case)
     places_of(crawls, case)
     row = crawls[1].report[f"case_{case}"]
-    assert row["process"] or row["reason"].startswith("conflicts")
+    # Item.fields is a library's, so that write also makes the other pages' workers stale.
+    assert row["process"] or row["reason"].startswith("conflicts") or "scrapy.item" in row["reason"]
 
 
 def test_an_xpath_that_was_rebound_is_used_on_the_reactor(crawls):

@@ -36,7 +36,9 @@ def counts(site):
     return beside_stock(spiders.Counts, "auto", start_urls=site.pages(6))
 
 
-@pytest.mark.parametrize("case", sorted({*spiders.Counts.cases()} - {*MAY_CONFLICT}))
+@pytest.mark.parametrize(
+    "case", sorted({*spiders.Counts.cases()} - {*MAY_CONFLICT, "before_error"})
+)
 def test_counters_and_collections_never_conflict(counts, case):
     assert final(counts, case)
     assert places_of(counts, case) == WORKER
@@ -48,13 +50,18 @@ def test_a_collection_that_may_conflict_loses_nothing(counts, case):
     assert "process" in places_of(counts, case)
 
 
+def test_a_write_before_an_error_is_made_once_on_the_reactor(counts):
+    assert final(counts, "before_error") == list(range(6))
+    assert places_of(counts, "before_error") == REACTOR
+
+
 def test_the_stats_count_commits_and_conflicts(counts):
     assert_same(counts)
     ours = counts[1]
     again = sum(ours.place(item["at"]) == "reactor" for item in ours.items)
     # Adding what a set already has is no write.
     assert len(ours.items) - again - 4 <= ours.stats["offparse/state/commits"] <= len(ours.items)
-    assert ours.stats["offparse/state/conflicts"] == again
+    assert ours.stats["offparse/state/conflicts"] == again - len(ours.errors)
     assert ours.stats["offparse/state/second_runs"] == again
 
 
@@ -106,10 +113,10 @@ def test_a_callback_that_conflicts_on_most_pages_goes_back_and_says_where(site):
     assert 0 < ours.stats["offparse/state/conflicts"] < 50
 
 
-def test_an_attribute_that_comes_to_hide_a_default_that_a_job_has_read_is_a_conflict(site):
+def test_a_job_is_sent_again_if_an_attribute_comes_to_hide_a_default_that_it_has_read(site):
     ours = crawl(spiders.Shadowed, "auto", start_urls=site.pages(1), OFFPARSE_WORKERS=1)
     assert [item["price"] for item in ours.items] == [[23, "EUR"]]
-    assert ours.stats["offparse/state/second_runs"] == 1
+    assert ours.places() == WORKER
 
 
 @pytest.fixture(scope="module")
@@ -182,15 +189,23 @@ def watched(site):
     return beside_stock(spiders.Watched, "process", start_urls=site.pages(2), OFFPARSE_WORKERS=1)
 
 
-@pytest.mark.parametrize(
-    ("case", "places"),
-    [("written_first", REACTOR), ("written_between", REACTOR), ("meta_written_between", REACTOR)],
-)
-def test_a_spider_middleware_sees_between_yields_what_stock_shows_it(watched, case, places):
-    assert places_of(watched, case) == places
+WRITES = ["written_first", "written_between", "meta_written_between"]
 
 
-def test_writes_before_close_spider_count(watched):
-    assert places_of(watched, "closes") == WORKER
+@pytest.mark.parametrize("case", WRITES)
+def test_a_spider_middleware_sees_between_yields_what_stock_shows_it(watched, case):
+    assert "process" in places_of(watched, case)
+    assert watched[1].stats["offparse/middlewares/process"]
+
+
+def test_a_spider_middleware_on_the_reactor_sees_the_same(site):
+    options = {"start_urls": site.pages(2), "OFFPARSE_WORKERS": 1}
+    crawls = beside_stock(spiders.WatchedFromTheReactor, "process", **options)
+    # The hook edits something and names meta, so even a callback that writes first stays.
+    assert [places_of(crawls, case) for case in WRITES] == [REACTOR] * 3
+
+
+def test_writes_before_close_spider_count_once(watched):
+    assert places_of(watched, "closes") == REACTOR
     assert final(watched, "last_words") == ["bye"]
     assert watched[1].stats["finish_reason"] == "enough"

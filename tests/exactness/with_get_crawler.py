@@ -10,6 +10,7 @@ from scrapy.utils.test import get_crawler
 from twisted.internet import defer, task
 
 from tests.exactness.spiders.components import MixinSetsLate, SetsLate, SwitchesOff
+from tests.runner import switch_checks_off
 
 
 def show(item):
@@ -26,5 +27,6 @@ def main(_, settings, url):
 
 
 if __name__ == "__main__":
+    switch_checks_off()
     install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
     task.react(main, sys.argv[1:])

@@ -45,6 +45,8 @@ def main():
     print(f"Callbacks in workers: {worker_share(stats):.0%}")
     for name in ("commits", "conflicts", "second_runs"):
         print(f"{name.replace('_', ' ').capitalize()}: {stats[f'offparse/state/{name}']}")
+    for name in ("middlewares/process", "pipelines/process", "checks/made"):
+        print(f"{name}: {stats[f'offparse/{name}']}")
     return 1 if differences else 0
 
 

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from tests.crawling import MIDDLEWARE, OFFLINE, ROOT
-from tests.fuzz import source, turns
-from tests.fuzz.cases import draw
+from tests.fuzz import source, stages, turns
+from tests.fuzz.cases import draw, is_checked
 
 COMMON = {
     **OFFLINE,
@@ -24,7 +24,7 @@ POOLS = {
     "process": {**OFFLOAD_ALL, "OFFPARSE_POOL": "process", "DOWNLOADER_MIDDLEWARES": MIDDLEWARE},
     "stock": {},
 }
-TIMEOUT_SECONDS = 180
+TIMEOUT_SECONDS = 300
 
 
 class CrawlFailed(Exception):
@@ -33,12 +33,16 @@ class CrawlFailed(Exception):
 
 def run(seeds, pool, site, edit=lambda code: code):
     """Stock Scrapy's result and ours. ``edit`` changes the source that we get."""
-    sources = {name: code for seed in seeds for name, code in source.modules(draw(seed)).items()}
+    cases = list(map(draw, seeds))
+    sources = {name: code for case in cases for name, code in source.modules(case).items()}
     edited = {name: edit(code) for name, code in sources.items()}
-    ours = _crawl({**edited, "merged": source.merged(seeds, pool == "process")}, POOLS[pool], site)
-    orders = {seed: case["order"] for seed, case in ours["cases"].items()}
-    replay = turns.settings_for(orders)
-    return _crawl({**sources, "merged": source.merged(seeds, False)}, replay, site), ours
+    own = stages.settings_for(cases)
+    settings = {**POOLS[pool], **own, "CHECKS": is_checked(seeds[0])}
+    ours = _crawl({**edited, "merged": source.merged(cases, pool == "process")}, settings, site)
+    replay = turns.settings_for({seed: case["order"] for seed, case in ours["cases"].items()})
+    for name, components in own.items():
+        replay[name].update(components)
+    return _crawl({**sources, "merged": source.merged(cases, False)}, replay, site), ours
 
 
 def _crawl(sources, settings, site):

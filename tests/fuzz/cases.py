@@ -10,6 +10,17 @@ PER_CRAWL = 50
 SPELLINGS = ("direct", "direct", "alias", "computed name", "vars")
 ROUTES = (*["inline"] * 4, "method", "function", "decorator", "sorted", "re.sub", "MapCompose")
 SHAPES = ("generator", "generator", "list", "async generator", "async list")
+# One hook changes the way of every page, so these vary from crawl to crawl.
+STAGES = ((), ("Hook", "Pipeline"), ("Pipeline",), ("Hook",), ("Hook", "Pipeline"))
+
+
+@dataclass(frozen=True)
+class Stage:
+    kind: str
+    has_own_state: bool
+    copies: bool
+    dropped_page: int | None
+    failing_page: int | None
 
 
 @dataclass(frozen=True)
@@ -29,12 +40,18 @@ class Case:
     ordered: bool
     """Whether it logs the order of its steps. If not, no order can change its results."""
     only_page: int | None
-    failing_page: int | None
+    fails_if: str
     after_yield: bool
     two_names: bool
     follows: bool
     yields_state: bool
     logs: bool
+    stage: Stage | None
+
+
+def is_checked(seed):
+    """Elsewhere checks are off, so that they can't cover for a guard."""
+    return seed // PER_CRAWL % 3 == 2
 
 
 def draw(seed):
@@ -65,6 +82,15 @@ def draw(seed):
     follows = chance(0.4 if home.carrier else 0.1)
     is_sole_holder = bool(home.carrier) and not home.shared and not follows
     use = "writes" if write else "reads"
+
+    def some_page(share):
+        return rng.randrange(pages) if chance(share) else None
+
+    stage, stages = None, STAGES[seed // PER_CRAWL % len(STAGES)]
+    if stages and chance(0.7):
+        is_own = bool(home.carrier) or chance(0.5)
+        stage = Stage(rng.choice(stages), is_own, chance(0.5), some_page(0.4), some_page(0.2))
+        use = f"with a {stage.kind}{' that has its own' * is_own}, {use}"
     return Case(
         seed=seed,
         title=f"{use} {kind_name}; home: {home_name}; set: {when}; {spelling}, {route}, {shape}",
@@ -78,12 +104,13 @@ def draw(seed):
         route=route,
         shape=shape,
         pages=pages,
-        ordered=ordered,
-        only_page=rng.randrange(pages) if chance(0.3 if write else 0.1) else None,
-        failing_page=rng.randrange(pages) if chance(0.2) else None,
+        ordered=ordered or bool(stage),
+        only_page=some_page(0.3 if write else 0.1),
+        fails_if=rng.choice([f"page == {some_page(1)}", "page % 2", "page"]) * chance(0.25),
         after_yield="generator" in shape and route != "decorator" and chance(0.4),
         two_names=bool(kind.edit) and not home.carrier and chance(0.2),
         follows=follows,
         yields_state=is_sole_holder and kind.is_item,
         logs=chance(0.3),
+        stage=stage,
     )

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from tests.fuzz import batch, source
 from tests.fuzz.cases import draw
+from tests.fuzz.stages import PLANNED_ERROR
 
 SHOWN_TOPICS, SHOWN_CHARACTERS = 6, 300
 
@@ -24,7 +25,9 @@ def check(seeds, pool, site, **options):
     except batch.CrawlFailed as failure:
         return Outcome([f"{failure}\n{together}"])
     errors = stock["other_errors"] + ours["other_errors"]
-    reports = [f"An error outside any callback: {error}\n{together}" for error in errors[:1]]
+    reports = [
+        f"A mismatch, or an error outside any stage: {error}\n{together}" for error in errors[:1]
+    ]
     for seed in seeds:
         if found := _differences(stock["cases"][str(seed)], ours["cases"][str(seed)]):
             case = draw(seed)
@@ -53,7 +56,7 @@ def _differences(stock, ours):
             start = max(next(at for at, (a, b) in pairs if a != b) - SHOWN_CHARACTERS // 2, 0)
             shown = slice(start, start + SHOWN_CHARACTERS)
             found.append(f"  {topic}\n    stock: {expected[shown]}\n    ours:  {actual[shown]}")
-        elif topic.startswith("errors") and source.PLANNED_ERROR not in expected:
+        elif topic.startswith("errors") and PLANNED_ERROR not in expected:
             # Broken code fails alike on both sides, and would test nothing.
             found.append(f"  {topic}, a fault of the generator: {expected}")
     return found and [f"  order of pages: {ours['order'] or 'any'}", *found]

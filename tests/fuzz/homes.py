@@ -174,6 +174,14 @@ HOMES = {
         effect='got = got, os.path.expandvars("${SHOP_$n}")',
         numbers_only=True,
     ),
+    "a library's registry": Home(
+        'int(mimetypes.guess_type("a.shop$n")[0][2:])',
+        'mimetypes.add_type("x/" + str($v), ".shop$n")',
+        module='mimetypes.add_type("x/" + str($first), ".shop$n")',
+        numbers_only=True,
+    ),
+    "a library's module": Home("textwrap.value_$n", module=f"textwrap.{VALUE}"),
+    "a library's class": Home("string.Template.value_$n", module=f"string.Template.{VALUE}"),
     "log level": Home(
         "logger.level",
         "logger.setLevel($v)",

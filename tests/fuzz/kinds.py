@@ -58,6 +58,50 @@ class Product(scrapy.Item):
     tags = scrapy.Field()
     name = scrapy.Field()
 """
+SEVERAL = """
+class Several(dict):
+    def __setitem__(self, key, value):
+        self.setdefault(key, []).append(value)
+
+    def __missing__(self, key):
+        return [key]
+"""
+RECENT = """
+class Recent(list):
+    dropped = 0
+
+    def append(self, value):
+        super().append(value)
+        if len(self) > 3:
+            self.dropped += self.pop(0)
+
+    def __repr__(self):
+        return f"Recent({list(self)}, {self.dropped})"
+"""
+CASELESS = """
+class Caseless(set):
+    def add(self, word):
+        super().add(word.upper())
+
+    def __contains__(self, word):
+        return super().__contains__(word.upper())
+
+    def __repr__(self):
+        return f"Caseless({sorted(self)})"
+"""
+PRICE = """
+class Price(int):
+    def __new__(cls, amount, unit):
+        price = super().__new__(cls, amount)
+        price.unit = unit
+        return price
+
+    def __add__(self, other):
+        return Price(int(self) + other, self.unit)
+
+    def __repr__(self):
+        return f"{int(self)} {self.unit}"
+"""
 
 KINDS = {
     **NUMBERS,
@@ -206,6 +250,38 @@ KINDS = {
         reads=("$x[page]['n']", "sum(row['n'] for row in $x)"),
         writes=("$x[page % 2]['n'] += 1", "$x.append({'n': page})", "got = $x.pop(0)['n']"),
         commuting=("$x[900]['n'] += 1",),
+    ),
+    "dict subclass": Kind(
+        "Several()",
+        "Several(a=[9])",
+        "$x['b'] = 99",
+        reads=("list($x[key])", "repr($x)", "key in $x"),
+        writes=("$x[key] = page", "$x[key] = page\ngot = len($x[key])", "got = $x.pop(key, None)"),
+        module=SEVERAL,
+    ),
+    "list subclass": Kind(
+        "Recent([1, 2])",
+        "Recent([7, 8, 9])",
+        "$x.append(99)",
+        reads=("repr($x)", "$x.dropped", "$x[-1]"),
+        writes=("$x.append(page)", "$x.append(page)\ngot = $x.dropped", "$x.dropped += 1"),
+        module=RECENT,
+    ),
+    "set subclass": Kind(
+        "Caseless()",
+        "Caseless({'A', 'z'})",
+        "$x.add('b')",
+        reads=("key in $x", "repr($x)"),
+        writes=("got = key in $x\n$x.add(key)", "$x.add(key)"),
+        module=CASELESS,
+    ),
+    "int subclass": Kind(
+        "Price(3, 'EUR')",
+        "Price(8, 'USD')",
+        "",
+        reads=("repr($x)", "$x.unit", "$x * 2"),
+        writes=("$x += page", "$x = $x + 1\ngot = repr($x)", "$x.unit = key"),
+        module=PRICE,
     ),
     "dataclass": Kind(
         "Record(0, [])",

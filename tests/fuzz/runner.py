@@ -11,12 +11,13 @@ from scrapy import Item, signals
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.utils.misc import load_object
 
+from scrapy_offparse._dispatch.policy import checks
 from tests.fuzz.turns import seed_and_page
 
 
 def text_of(value):
     """Like repr(), with a set in order and an Item's fields in theirs."""
-    if isinstance(value, set):
+    if type(value) is set:
         return f"set({sorted(value)})"
     if isinstance(value, dict | Item):
         entries = ", ".join(f"{key!r}: {text_of(entry)}" for key, entry in value.items())
@@ -30,7 +31,13 @@ class Witness(logging.Handler):
         self.crawler = crawler
         self.cases = defaultdict(lambda: defaultdict(list))
         self.requests, self.other_errors = [], []
-        for name in ("item_scraped", "spider_error", "response_received"):
+        for name in (
+            "item_scraped",
+            "item_dropped",
+            "item_error",
+            "spider_error",
+            "response_received",
+        ):
             crawler.signals.connect(getattr(self, name), getattr(signals, name))
 
     def note(self, url, topic, text):
@@ -39,6 +46,12 @@ class Witness(logging.Handler):
 
     def item_scraped(self, item, response):
         self.note(response.url, "items", text_of(item))
+
+    def item_dropped(self, item, response, exception):
+        self.note(response.url, "dropped items", f"{text_of(item)} {exception!r}")
+
+    def item_error(self, response, failure):
+        self.note(response.url, "errors", f"in a pipeline: {failure.value!r}")
 
     def spider_error(self, failure, response):
         self.note(response.url, "errors", repr(failure.value))
@@ -51,7 +64,10 @@ class Witness(logging.Handler):
         if match := re.match(r"shop_(\d+) .* page (\d+)$", message):
             line = f"{record.name} {record.levelname} {message}"
             self.cases[match[1]][f"logs of page {match[2]}"].append(line)
-        elif record.levelno >= logging.ERROR and not message.startswith("Spider error"):
+        elif "gave another result" in message or (
+            record.levelno >= logging.ERROR
+            and not message.startswith(("Spider error", "Error processing"))
+        ):
             self.other_errors.append(self.format(record))
 
     def result(self):
@@ -71,6 +87,8 @@ class Witness(logging.Handler):
 def main(job_file, result_file):
     job = json.loads(Path(job_file).read_text("utf-8"))
     sys.path.insert(0, str(Path(job_file).parent))
+    if not job["settings"].pop("CHECKS", True):
+        checks.Checks.is_trusted, checks.PAGES_BETWEEN = True, sys.maxsize
     # Before the event loop exists, so that all its tasks inherit one decimal context.
     spider = load_object(job["spider"])
     process = AsyncCrawlerProcess(job["settings"])

@@ -5,14 +5,16 @@ Its hooks call super() and its attributes end in its seed, so that many can be t
 
 import re
 
+from tests.fuzz import stages
 from tests.fuzz.access import block, lines, outside_class, routed, spell
 from tests.fuzz.homes import MID_CRAWL
+from tests.fuzz.stages import PLANNED_ERROR
 
 INDEX_PAGE, CHANGE_PAGE = 98, 99
-PLANNED_ERROR = "is out of stock"
 LIBRARIES = (
     *("collections", "dataclasses", "decimal", "enum", "functools", "importlib", "json"),
     *("logging", "os", "re", "sys", "time", "itemadapter", "itemloaders.processors", "scrapy"),
+    *("mimetypes", "string", "textwrap"),
 )
 HEADING = """title = response.css("h1::text").get()
 page = int(title.split()[1])
@@ -44,6 +46,7 @@ def modules(case):
         in_module,
         _decorator(case, in_callback),
         block(f"class Shop$n({home.base}):", members),
+        stages.stage_class(case),
     )
     first = kind.later if case.when == "import" else kind.first
 
@@ -57,13 +60,16 @@ def modules(case):
     return sources
 
 
-def merged(seeds, with_mixin):
+def merged(cases, with_mixin):
+    seeds = [case.seed for case in cases]
     imports = [f"from shop_{seed} import Shop{seed}" for seed in seeds]
     bases = [f"Shop{seed}" for seed in seeds]
     if with_mixin:
         imports.append("from scrapy_offparse import OffloadSpider")
         bases.insert(0, "OffloadSpider")
-    return lines(*imports, MERGED.format(bases=", ".join(bases), seeds=list(seeds)))
+    return lines(
+        *imports, stages.merged(cases), MERGED.format(bases=", ".join(bases), seeds=list(seeds))
+    )
 
 
 def _spaced(*parts):
@@ -192,10 +198,10 @@ def _callback(case, visit):
     if case.logs:
         body.append('self.logger.info("shop_$n got %r on page %d", got, page)')
         body.append('self.crawler.stats.inc_value("shop_$n/pages")')
-    if case.failing_page is not None:
+    if case.fails_if:
         error = f'raise ValueError(f"{{got!r}} {PLANNED_ERROR}")'
-        body.append(block(f"if page == {case.failing_page}:", error))
-    body += ["" if is_generator else "results = []", give('{"page": page, "got": got}')]
+        body.append(block(f"if {case.fails_if}:", error))
+    body += ["" if is_generator else "results = []", give('{"shop": $n, "page": page, "got": got}')]
     if case.yields_state:
         body.append(give(case.home.get))
     if case.follows:
@@ -209,4 +215,7 @@ def _report(case):
     values = [] if case.home.carrier else [case.home.get]
     if case.two_names:
         values += ["self.twin_$n", f"self.twin_$n is {case.home.get}"]
+    if case.stage:
+        find = "get_spider_middleware" if case.stage.kind == "Hook" else "get_item_pipeline"
+        values.append(f"self.crawler.{find}({case.stage.kind}$n).value_$n")
     return block("def report_$n(self):", f"return [{', '.join(values)}]")

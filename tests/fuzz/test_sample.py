@@ -10,12 +10,14 @@ def test_generated_spiders_equal_stock(site, pool, first):
     outcome = check(range(first, first + 30), pool, site)
     assert not outcome.differences, "\n\n".join(outcome.differences)
     assert worker_share(outcome.stats) > 1 / 3
+    for stage in ("middlewares", "pipelines"):
+        assert bool(outcome.stats[f"offparse/{stage}/process"]) == bool(first)
 
 
 def test_a_lost_write_is_reported_with_its_seed_and_source(site):
     def is_silent_counter(case):
         traits = case.home, case.spelling, case.write, case.read, case.ordered
-        return traits == (HOMES["spider"], "direct", "$x += 1", "", False)
+        return not case.stage and traits == (HOMES["spider"], "direct", "$x += 1", "", False)
 
     seed = next(seed for seed in range(1, 10**5) if is_silent_counter(draw(seed)))
 

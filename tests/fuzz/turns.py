@@ -1,6 +1,6 @@
 """Makes stock Scrapy take each case's steps in a given order.
 
-A step starts where a spider appends its page to its ``order_N``, and lasts until the next yield.
+A step starts where a stage appends its page to ``order_N``, and lasts until the next yield.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ def settings_for(orders):
         "FUZZ_ORDERS": orders,
         "DOWNLOADER_MIDDLEWARES": {f"{__name__}.Turns": 1},
         "SPIDER_MIDDLEWARES": {f"{__name__}.Turns": 10_000},
+        "ITEM_PIPELINES": {f"{__name__}.Turns": 1},
         # Responses that wait for their turn count against these.
         "CONCURRENT_REQUESTS": 10_000,
         "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 10**9,
@@ -42,16 +43,21 @@ class Turns:
         return cls(crawler)
 
     async def process_response(self, request, response):
-        await self.turn(request.url)
+        await self.turn(*seed_and_page(request.url))
         return response
 
     async def process_spider_output(self, response, result):
+        await self.turn(*seed_and_page(response.url))
         async for output in result:
             yield output
-            await self.turn(response.url)
+            await self.turn(*seed_and_page(response.url))
 
-    async def turn(self, url):
-        seed, page = seed_and_page(url)
+    async def process_item(self, item):
+        if type(item) is dict and "shop" in item:
+            await self.turn(str(item["shop"]), item["page"])
+        return item
+
+    async def turn(self, seed, page):
         self.moved_at = time.monotonic()
         if not is_due(page, self.steps_left(seed)):
             loop = asyncio.get_running_loop()

@@ -3,6 +3,7 @@
 import copy
 
 import extruct
+import redis
 import scrapy
 import trafilatura
 from web_poet import WebPage
@@ -76,4 +77,23 @@ class Browser(OffloadSpider):
         await page.close()
 
     def where(self, response):
-        return [*here(), is_prebuilt(response)]
+        return [*here()[:2], is_prebuilt(response)]
+
+
+class Queued:
+    """Has a transaction open on its connection for the whole crawl."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler.settings.getint("REDIS_PORT"))
+
+    def __init__(self, port):
+        self.client = redis.Redis("127.0.0.1", port, single_connection_client=True)
+        self.client.execute_command("MULTI")
+
+    def process_item(self, item):
+        self.client.rpush("pages", item["page"])
+        return item
+
+    def close_spider(self):
+        self.client.execute_command("EXEC")

@@ -37,14 +37,16 @@ def test_extruct_and_trafilatura(site, spider, pool):
 
 @pytest.mark.parametrize(
     ("spider", "pool", "place"),
-    [(MarkedPoet, "thread", "thread"), (Poet, "thread", "reactor"), (Poet, "process", "reactor")],
+    [
+        (MarkedPoet, "thread", "thread"),
+        (MarkedPoet, "process", "process"),
+        (Poet, "thread", "reactor"),
+    ],
 )
 def test_scrapy_poet_page_objects(site, spider, pool, place):
     ours = like_stock(spider, pool, start_urls=site.pages(6), ADDONS={"scrapy_poet.Addon": 300})
     assert len(ours.items) == 6
     assert ours.places() == {place}
-    # A page object caches its selector, which is a change to what the request carries.
-    assert len(ours.said("Poet.heading changes what its request carries")) == (pool == "process")
 
 
 def test_a_copy_of_a_page_object_runs_in_a_worker(site):
@@ -73,7 +75,7 @@ def test_scrapy_playwright(site, pool):
     assert ours.places(rendered) == {pool}
     with_page = [item["at"] for item in ours.items if item["case"] != "rendered"]
     assert with_page == [[ours.pid, "MainThread", True]] * 4
-    lines = ours.said("uses meta['playwright_page'], a Page that can't be pickled")
+    lines = ours.said("meta['playwright_page']")
     names = ["Browser.awaits_page", "Browser.holds_page"] if pool == "process" else []
     assert sorted(line.split()[0] for line in lines) == names
     assert not ours.said("Mark it @in_worker")

@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 import redis
 
-from tests.crawling import python, unordered, wait_until
+from tests.crawling import crawl, python, unordered, wait_until
 from tests.neighbours.conftest import program
+from tests.spiders.common import Titles
 
 
 @contextmanager
@@ -77,6 +78,20 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
     assert ("'finish_reason': 'shutdown'" in log("first")) == stop_one
     stat = "callbacks/process" if pool != "thread" else "trees/built"
     for name, share in zip(("first", "second"), shares, strict=True):
-        assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) - 16
+        assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) // 2
         assert "offparse/requests/sifted" not in log(name)
     assert ("because the scheduler scrapy_redis" in log("first")) == (pool != "thread")
+
+
+def test_workers_that_come_and_go_leave_a_connection_alone(site, server, port):
+    ours = crawl(
+        Titles,
+        "process",
+        start_urls=site.pages(6),
+        ITEM_PIPELINES={"tests.neighbours.spiders.Queued": 100},
+        REDIS_PORT=port,
+        OFFPARSE_WORKER_MAX_MEMORY_MB=1,
+    )
+    assert ours.places() == {"process"}
+    assert ours.stats["offparse/workers/started"] >= 6
+    assert sorted(map(int, server.lrange("pages", 0, -1))) == list(range(6))

@@ -50,5 +50,5 @@ def test_a_cancelled_job_leaves_no_worker(example, tmp_path, port, pool):
 
     text = log.read_text()
     assert "'finish_reason': 'shutdown'" in text and "ERROR" not in text
-    stat = "trees/built" if pool == "thread" else "callbacks/process"
-    assert int(re.search(rf"'offparse/{stat}': (\d+)", text)[1]) >= 9
+    stat = "trees/built" if pool == "thread" else "callbacks/process|checks/made"
+    assert sum(map(int, re.findall(rf"'offparse/(?:{stat})': (\d+)", text))) >= 9

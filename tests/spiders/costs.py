@@ -42,11 +42,11 @@ class SlowToStart(scrapy.Spider):
 
     def __init__(self, entries, **arguments):
         super().__init__(**arguments)
-        self.code_of = dict.fromkeys(range(entries), "code").get
+        self.code_of = {n: ["code"] for n in range(entries)}.get  # lists are slow to compare
 
     def parse(self, response):
         time.sleep(0.3 * (number(response) == 0))
-        yield item(response, code=self.code_of(number(response)))
+        yield item(response, code=self.code_of(number(response))[0])
 
 
 @dataclass
@@ -150,7 +150,7 @@ class TaskCount:
 
 
 class Hoarding(scrapy.Spider):
-    """Each of its jobs leaves a reference cycle: through a counter, or through an error."""
+    """Each of its jobs leaves a reference cycle: through a counter, or in a subclass an error."""
 
     name = "hoarding"
 
@@ -160,14 +160,20 @@ class Hoarding(scrapy.Spider):
 
     def parse(self, response):
         self.count += 1
-        yield item(response, alive=sum("127.0.0.1" in page.url for page in pages_alive()))
-        if self.fails:
-            raise ValueError(response.url)
+        yield item(response, own=pages_alive()[response], alive=[*pages_alive().values()])
+
+
+class FailingHoarding(Hoarding):
+    @in_worker
+    def parse(self, response):
+        yield from super().parse(response)
+        raise ValueError(response.url)
 
 
 def pages_alive():
-    everything = (each for live in trackref.live_refs.values() for each in live)
-    return [each for each in everything if isinstance(each, Response)]
+    """With when each was made, since a forked worker also has the crawling process's."""
+    everything = (each for live in trackref.live_refs.values() for each in live.items())
+    return {page: f"{page.url} {made}" for page, made in everything if isinstance(page, Response)}
 
 
 class Waiting(scrapy.Spider):

@@ -12,7 +12,7 @@ from pathlib import Path
 import scrapy
 from scrapy.utils.defer import maybe_deferred_to_future
 
-from scrapy_offparse import OffloadSpider, in_worker
+from scrapy_offparse import OffloadSpider, _config, in_worker
 from tests.spiders.common import item, number
 
 BAD_PAGE = 3
@@ -56,6 +56,22 @@ class Faulty(OffloadSpider):
         elif self.fault == "exit":
             print("leaving")
             sys.exit(7)
+
+
+class Overdue(scrapy.Spider):
+    """Works for longer than the default timeout, which it shortens."""
+
+    name = "overdue"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        _config.DEFAULT_TIMEOUT = 0.2
+
+    def parse(self, response):
+        end = time.monotonic() + (number(response) == BAD_PAGE)
+        while time.monotonic() < end:
+            pass
+        yield item(response)
 
 
 class Unruly(OffloadSpider):
@@ -183,12 +199,3 @@ class Resolver(OffloadSpider):
     def parse(self, response):
         self.blocked.release()
         yield item(response, resolved=self.resolved.wait(20))
-
-
-class Uneven(OffloadSpider):
-    name = "uneven"
-
-    @in_worker
-    def parse(self, response):
-        time.sleep(0 if number(response) % 2 else 0.15)
-        yield item(response)

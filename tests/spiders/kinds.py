@@ -56,6 +56,19 @@ class EngineRules(Rules):
         yield item(response)
 
 
+class HooklessRules(EngineRules):
+    rules = (
+        Rule(LinkExtractor(allow=r"[02468]\?"), "even", cb_kwargs={"kind": "even"}, follow=True),
+        Rules.rules[1],
+    )
+
+
+class MarkedHooklessRules(HooklessRules):
+    @in_worker
+    def even(self, response, kind):
+        yield item(response, kind=kind)
+
+
 class OwnFollowing(EngineRules):
     def _requests_to_follow(self, response):
         return list(super()._requests_to_follow(response))[:1]
@@ -116,13 +129,13 @@ class Steering(Cases):
 
     @on_reactor
     def case_on_reactor(self, response):
-        yield {**case_item(response), "at": [*here(), is_prebuilt(response)]}
+        yield {**case_item(response), "at": [*here()[:2], is_prebuilt(response)]}
 
     async def case_async(self, response):
         turn = Deferred()
         call_later(0, turn.callback, None)
         await maybe_deferred_to_future(turn)
-        yield {**case_item(response), "at": [*here(), is_prebuilt(response)]}
+        yield {**case_item(response), "at": [*here()[:2], is_prebuilt(response)]}
 
     def case_errback(self, response):
         yield response.follow("/page/7?status=404&" + response.url, errback=self.failed)
@@ -131,13 +144,13 @@ class Steering(Cases):
         response = failure.value.response
         yield {
             "case": "case_errback",
-            "at": [*here(), is_prebuilt(response)],
+            "at": [*here()[:2], is_prebuilt(response)],
             "n": number(response),
         }
 
     @in_worker
     def case_opted_out(self, response):
-        yield {**case_item(response), "at": [*here(), is_prebuilt(response)]}
+        yield {**case_item(response), "at": [*here()[:2], is_prebuilt(response)]}
 
     async def case_offload(self, response):
         yield await self.offload(extract, response, "<", suffix=">")

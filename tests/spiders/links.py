@@ -1,5 +1,7 @@
 """Spiders whose pages are full of links that Scrapy will drop."""
 
+import time
+
 import scrapy
 from scrapy.core.scheduler import Scheduler
 from scrapy.dupefilters import RFPDupeFilter
@@ -23,6 +25,12 @@ class Ruled(CrawlSpider):
     rules = [Rule(LinkExtractor(), "parse_page", follow=True)]
 
     def parse_page(self, response):
+        yield page(response)
+
+
+class Costly(Ruled):
+    def parse_page(self, response):
+        time.sleep(0.15)
         yield page(response)
 
 
@@ -137,6 +145,12 @@ class Counting(BaseSpiderMiddleware):
         return request
 
 
+class CountingOnReactor(Counting):
+    @on_reactor
+    def get_processed_request(self, request, response):
+        return super().get_processed_request(request, response)
+
+
 class OwnFilter(RFPDupeFilter):
     pass
 
@@ -147,3 +161,30 @@ class OwnScheduler(Scheduler):
 
 class OwnFingerprinter(RequestFingerprinter):
     pass
+
+
+class Steering(Following):
+    """Repeats a request with a key in meta that a later Scrapy might act on."""
+
+    def parse(self, response):
+        yield from super().parse(response)
+        for n in range(3):
+            yield response.follow(self.start_urls[0], self.again, meta={"fifth_key": n + 1})
+
+    def again(self, response):
+        yield page(response, again=True)
+
+
+class Patching(Following):
+    """Has Scrapy's own filter count what it sees."""
+
+    async def start(self):
+        seen = RFPDupeFilter.request_seen
+
+        def request_seen(dupefilter, request):
+            self.crawler.stats.inc_value("user/seen")
+            return seen(dupefilter, request)
+
+        RFPDupeFilter.request_seen = request_seen
+        async for request in super().start():
+            yield request

@@ -155,7 +155,7 @@ class Returns(Cases):
 
     def _make_alias():
         def arrive(self, response):
-            yield item(response, case="alias")
+            yield item(response, case="alias", name=self.alias.__name__)
 
         return arrive
 
@@ -191,21 +191,29 @@ class Returns(Cases):
         stats.set_value("user/kinds", ["a"])
         yield case_item(response)
 
+    @in_worker
     def case_error_after_output(self, response):
         yield case_item(response)
         yield self.clean(response.css(".nope::text").get())
 
+    def case_unmarked_error(self, response):
+        yield case_item(response)
+        raise Picky(number(response), why="too picky")
+
     def clean(self, text):
         return text.strip()
 
+    @in_worker
     def case_error_that_cannot_pickle(self, response):
         yield case_item(response)
         raise Picky(number(response), why="too picky") from OSError(2, "Gone", "file.txt")
 
+    @in_worker
     def case_error_from_lxml(self, response):
         yield case_item(response)
         etree.fromstring("<a>")
 
+    @in_worker
     def case_error_of_a_local_class(self, response):
         class Local(KeyError):
             pass
@@ -213,6 +221,7 @@ class Returns(Cases):
         yield case_item(response)
         raise Local("key")
 
+    @in_worker
     def case_error_from_pydantic(self, response):
         yield case_item(response)
         Model(case=1, page=1, at=[])
@@ -296,15 +305,19 @@ class Flood(OffloadSpider):
     name = "flood"
 
     def parse(self, response):
-        for n in range(1_000_000):
+        for n in range(45_001):
             if n % 10_000 == 0:
                 yield {"n": n, "at": here()}
             yield None if n % 500 else {"filler": "x" * 1000, "at": here()}
-            if n == 45_000:
-                raise CloseSpider("enough")
 
 
-class MarkedFlood(Flood):
+class ClosingFlood(Flood):
+    def parse(self, response):
+        yield from super().parse(response)
+        raise CloseSpider("enough")
+
+
+class MarkedFlood(ClosingFlood):
     @in_worker
     def parse(self, response):
         yield from super().parse(response)

@@ -529,3 +529,9 @@ class Stamper:
 
     def process_spider_input(self, response):
         self.crawler.spider.stamps.append(response.url)
+
+
+class DefaultFromImport(Writers):
+    @classmethod
+    def cases(cls):
+        return ["case_default_from_import"]

@@ -5,6 +5,7 @@ import hashlib
 import sys
 import weakref
 
+import parsel
 import scrapy
 from lxml import etree
 from scrapy.linkextractors import LinkExtractor
@@ -116,3 +117,19 @@ class Undecodable(scrapy.http.HtmlResponse):
 class Breaker:
     def process_response(self, request, response):
         return response.replace(cls=Undecodable)
+
+
+class Mending(scrapy.Spider):
+    """Patches parsel in the callback of page ``patches_at``, whose tree is built by then."""
+
+    name = "mending"
+    pages = 0
+
+    def parse(self, response):
+        self.pages += 1
+        if self.pages == self.patches_at:
+            create = parsel.selector.create_root_node
+            parsel.selector.create_root_node = lambda text, *args, **kwargs: create(
+                text.replace("Page", "Leaf"), *args, **kwargs
+            )
+        yield {"word": response.css("title::text").get().split()[0]}

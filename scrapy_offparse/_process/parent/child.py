@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import signal
 import struct
@@ -12,14 +13,17 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
 
 import psutil
 
+from scrapy_offparse import _tuning
+from scrapy_offparse._process.parent.forking import Forked
 from scrapy_offparse._process.wire import channel
 
-# A new interpreter, not multiprocessing: that would fork the reactor or run __main__ again. The
+# A new interpreter, not multiprocessing, which would run __main__ again. The
 # channel leaves descriptors 0 and 1 before any import can print.
 _BOOTSTRAP = f"""\
 import sys
@@ -36,19 +40,24 @@ from scrapy_offparse._process.worker.main import main
 main(*pipes)
 """
 _PIPE_BYTES = 1 << 20
+_OWN_THREADS = 2
+_WORKER_IS_GONE = (errno.EPIPE, errno.EINVAL)  # the second on Windows
 
 
 class Child:
-    def __init__(self) -> None:
-        if getattr(sys, "frozen", False) or not sys.executable:
-            raise OSError("this program has no Python interpreter to start")
-        self._process = _spawn()
+    def __init__(self, forked: Forked | None = None) -> None:
+        """Starts a fresh interpreter, unless it is given a process."""
+        self._process = forked or _spawn()
+        self.is_forked = forked is not None
+        self.lacks_threads = bool(forked and forked.lacks_threads)
         self.pid = self._process.pid
         _tie_to_this_process(self.pid)
         assert self._process.stdin and self._process.stdout
         self._incoming = self._process.stdout
         self._outbox: SimpleQueue[Sequence[bytes] | None] = SimpleQueue()
         self._killed = False
+        self.is_broken = False
+        """Whether our end of a pipe has failed, for which no job is to blame."""
         self._cpu_seconds = 0.0
         for pipe in (self._process.stdin, self._incoming):
             _widen(pipe)
@@ -58,9 +67,11 @@ class Child:
         )
         try:
             self._writer.start()
-        except RuntimeError:
+        except (RuntimeError, MemoryError):
             self.kill()
-            self._process.communicate()
+            self._process.wait()
+            self._process.stdin.close()
+            self._incoming.close()
             raise
 
     def send(self, *parts: bytes) -> None:
@@ -68,14 +79,19 @@ class Child:
 
     def _write(self, pipe: IO[bytes]) -> None:
         # The worker ends when its pipe closes, and the reading thread reports that.
-        with suppress(OSError, MemoryError), pipe:
-            while parts := self._outbox.get():
-                channel.send(pipe, parts)
-                del parts
+        with suppress(OSError), pipe:
+            try:
+                while parts := self._outbox.get():
+                    channel.send(pipe, parts)
+                    del parts
+            except (OSError, MemoryError) as error:
+                self.is_broken |= getattr(error, "errno", None) not in _WORKER_IS_GONE
 
     def await_greeting(self) -> None:
         """Skip whatever a sitecustomize module printed before the channel was private."""
-        while not (line := self._incoming.readline()).endswith(channel.GREETING):
+        while not self.is_forked and not (line := self._incoming.readline()).endswith(
+            channel.GREETING
+        ):
             if not line:
                 raise EOFError
 
@@ -86,18 +102,37 @@ class Child:
         return self._process.poll() is not None
 
     def has_worked(self) -> bool:
-        """Whether it has used the CPU since the last call."""
+        """Whether it may have used the CPU since the last call."""
         before = self._cpu_seconds
-        with suppress(psutil.Error):
+        with suppress(OSError, psutil.Error):
             process = psutil.Process(self.pid)
             # On Windows a virtual environment's python.exe only starts the real one.
             family = [process, *(process.children() if psutil.WINDOWS else ())]
             self._cpu_seconds = sum(sum(each.cpu_times()[:2]) for each in family)
-        return self._cpu_seconds != before
+            return self._cpu_seconds != before
+        return True
+
+    def waits_for_a_lock(self, *, for_good: bool) -> bool:
+        """``for_good`` asks that neither a time limit nor a thread of the job can end the wait."""
+        folder = Path(f"/proc/{self.pid}")
+        with suppress(OSError, IndexError, psutil.Error):
+            if "futex" not in (folder / "wchan").read_text():
+                return False
+            if not for_good:
+                return True
+            time_limit = (folder / "syscall").read_text().split()[4]
+            return time_limit == "0x0" and psutil.Process(self.pid).num_threads() <= _OWN_THREADS
+        return False
 
     def is_stopped(self) -> bool:
-        with suppress(psutil.Error):
-            return not psutil.WINDOWS and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return self._has_status(psutil.STATUS_STOPPED)
+
+    def is_asleep(self) -> bool:
+        return self._has_status(psutil.STATUS_SLEEPING)
+
+    def _has_status(self, status: str) -> bool:
+        with suppress(OSError, psutil.Error):
+            return not psutil.WINDOWS and psutil.Process(self.pid).status() == status
         return False
 
     def hang_up(self) -> None:
@@ -109,21 +144,21 @@ class Child:
         if not self._killed:
             self._killed = True
             with suppress(OSError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
+                if sys.platform != "win32":
                     os.killpg(self.pid, signal.SIGKILL)
+            with suppress(OSError):
+                self._process.kill()  # a fork may not lead its group yet
 
     def reap(self) -> str:
         """Release everything, and say how the process ended."""
         self.hang_up()
         try:
-            status = self._process.wait(1)
+            status = self._process.wait(_tuning.WORKER_EXIT)
         except subprocess.TimeoutExpired:
             self.kill()
             status = self._process.wait()
         self._killed = True  # the id may now go to another process
-        self._writer.join(1)
+        self._writer.join(_tuning.WORKER_EXIT)
         self._incoming.close()
         with suppress(ValueError):
             return signal.Signals(-status).name
@@ -131,6 +166,8 @@ class Child:
 
 
 def _spawn() -> subprocess.Popen[bytes]:
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise OSError("this program has no Python interpreter to start")
     # Windows can't pass a descriptor, so there a worker's low-level output goes to stderr.
     passed = []
     if sys.platform != "win32":

@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from scrapy_offparse._process.parent.pool import Shared
+from scrapy_offparse import _tuning
+from scrapy_offparse._process.parent.jobs import Shared
 from scrapy_offparse._process.wire import plain
 from scrapy_offparse._state.tables import entry_of
 
 _CHEAP_TO_RESEND = 2000
-# Sending a table again is worth it once conflicts have cost ten times as much.
-_DEBT_PER_ENTRY = 2e-6
 _LEAST_COMPACTED = 1 << 18
 _MOST_CHUNKS = 5000
 _MOST_HOT = 32
@@ -74,5 +73,5 @@ class Mirror:
     def lost(self, seconds: float) -> None:
         """Note a run that was wasted because an entry was not as the job saw it."""
         self._debt += seconds
-        if self._debt > _DEBT_PER_ENTRY * len(self.table):
+        if self._debt > _tuning.scaled(_tuning.RESEND_PER_ENTRY) * len(self.table):
             self._shared = None

@@ -16,6 +16,13 @@ USAGE = struct.Struct("!QdB?")
 SPOILT = 2
 """Why a worker exits, if it isn't 1, for its memory."""
 
+AGAIN = b"again"
+"""From a worker that starts its job over."""
+OUR_FAULT = 70
+"""The exit status of a worker whose own machinery has failed."""
+SHARED_MEMORY = 7
+"""That of a fork which has touched memory that the crawling process shares: SIGBUS, on Linux."""
+
 _COUNT = struct.Struct("!I")
 _WORTH_JOINING = 1 << 18
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tblib import Traceback
 
-from scrapy_offparse._process.wire.pickling import Later, dump, pack, unpack
+from scrapy_offparse._process.wire.pickling import Rebuilt, dump, pack, unpack
 from scrapy_offparse._process.wire.rebuild import Side
 
 _Frame = tuple[str, str, int, str]
@@ -39,9 +39,11 @@ def portable(value: Any, side: Side, depth: int = 0) -> Any:
     """Something that pickles, and comes out as the value or as the nearest thing to it."""
     if isinstance(value, BaseException) and depth < _LONGEST_CHAIN:
         links = [portable(getattr(value, link), side, depth + 1) for link in _LINKS]
-        links = [link if isinstance(link, Later) else None for link in links]
+        links = [link if isinstance(link, Rebuilt) else None for link in links]
         frames = _frames(value.__traceback__)
-        return Later(_finish, _bare(value, side, depth), frames, links, value.__suppress_context__)
+        return Rebuilt(
+            _finish, _bare(value, side, depth), frames, links, value.__suppress_context__
+        )
     if type(value) is list and any(isinstance(member, BaseException) for member in value):
         return [portable(member, side, depth + 1) for member in value]  # an ExceptionGroup's
     return Shown(value) if _copy_of(value, side) is _NO_COPY else value
@@ -60,12 +62,12 @@ def _bare(error: BaseException, side: Side, depth: int) -> Any:
     attributes = {name: value for name, value in attributes.items() if value is not None}
     attributes = {n: portable(v, side, depth + 1) for n, v in {**attributes, **vars(error)}.items()}
     args = [portable(arg, side, depth + 1) for arg in error.args]
-    by_parts = Later(_assemble, type(error), args, attributes)
+    by_parts = Rebuilt(_assemble, type(error), args, attributes)
     for candidate in (by_parts, error):
         copy = _copy_of(candidate, side)
         if type(copy).__name__ == type(error).__name__ and str(Shown(copy)) == str(Shown(error)):
             return candidate
-    return Later(_imitate, type(error).__name__, _portable_base(error, side), str(Shown(error)))
+    return Rebuilt(_imitate, type(error).__name__, _portable_base(error, side), str(Shown(error)))
 
 
 def _fields(cls: type) -> list[str]:

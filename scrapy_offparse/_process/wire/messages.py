@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from scrapy_offparse._output.recording import Recording
+from scrapy_offparse._output.stat_calls import StatCall
+from scrapy_offparse._output.texts import Texts
+from scrapy_offparse._output.trace import Field
 from scrapy_offparse._process.wire.rows import Rows
+from scrapy_offparse._reasons import Reason
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.files import Signature
-from scrapy_offparse._state.places import Place
-from scrapy_offparse._state.refusal import NeedsReactor
+from scrapy_offparse._state.places import Name, Place
+from scrapy_offparse._state.stopping import NeedsReactor
 from scrapy_offparse._state.tables import Entry, TableReads
 
-# Names for the objects that both sides know during a job. Lots are numbered from 0.
-CALL, ENTRIES, PAGE = "call", "entries", "page"
-WAITS = "waits for the event loop"
+# Names for the objects that both sides know during a job. Snapshots are numbered from 0.
+CALL, ENTRIES, CONSTANTS, PAGE = "call", "entries", "constants", "page"
 
 
 @dataclass
@@ -27,20 +30,30 @@ class Setup:
     """Of the user's modules: path and modification time. ``runspider`` leaves no other trace."""
     unimportable: list[str]
     preload: list[str]
-    spider_class: bytes
+    owner_classes: dict[str, bytes]
     setting_priorities: dict[str, int]
     argv: list[str]
     max_memory: int
     makes_rows: bool
+    is_forked: bool
     has_loop: bool
     """Whether the crawl runs in an asyncio loop."""
 
 
 @dataclass(frozen=True)
-class Unfit:
+class Unsendable:
     """In place of a value that can't travel. Using it stops the job."""
 
-    reason: str
+    reason: Reason
+    token: int | None = None
+    """Of its place, if it is only large, and so can be sent to a callback that needs it."""
+    is_barred: bool = False
+    """For a global that the code only calls or takes attributes of, which a stand-in can stop."""
+
+
+@dataclass(frozen=True)
+class EmptyCache:
+    """In place of a dict that only remembers what a job would work out again."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class Counted:
+class CounterRef:
     """In place of a number that the code adds to."""
 
     token: int
@@ -59,7 +72,7 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Tabled:
+class TableRef:
     """In place of a table. Its mirror travels apart, if the code reads entries."""
 
     token: int
@@ -68,27 +81,51 @@ class Tabled:
     is_mirrored: bool
 
 
-class ModuleName(NamedTuple):
-    """In place of a module that owns a lent global. The code may not hold the module itself."""
+@dataclass(frozen=True)
+class Builtin:
+    """In place of ``id``, ``hash`` or ``eval``, of which a worker has guarded versions."""
 
     name: str
 
 
-class Lending(NamedTuple):
+class ModuleName(NamedTuple):
+    """In place of a module that owns a sent global. The code may not hold the module itself."""
+
+    name: str
+
+
+class Values(NamedTuple):
     places: list[Place]
     values: list[Any]
     classes: list[tuple[type, dict[str, bool], str]]
     """The user's classes that are new to the job. For each: its members, with whether they are
     data descriptors; and defaults that it keeps out of reach, which a worker can only compare."""
     submodules: list[str]
-    attributes: frozenset[str] | None = None
-    """The names in the spider's ``__dict__``. Only a job's first lending has these three."""
-    methods: frozenset[str] = frozenset()
+    attributes: frozenset[tuple[str, str]] | None = None
+    """Those in the owners' ``__dict__``. Only a job's first snapshot has these four."""
+    methods: frozenset[tuple[str, str]] = frozenset()
+    owners: tuple[str, ...] = ()
     is_quick: bool = False
+
+
+class Role(enum.Enum):
+    SCRAPYS_HOOK = enum.auto()
+    HOOK = enum.auto()
+    PIPELINE = enum.auto()
+
+
+class Step(NamedTuple):
+    """A stage after the callback, as a worker gets it."""
+
+    role: Role
+    functions: tuple[Any, ...]
+    """One; or a hook's two, for plain and for async input."""
+    takes_spider: bool
 
 
 class Call(NamedTuple):
     function: Any
+    """The first stage. The others are in its snapshot."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any] | None
     """None for a callback, which takes its request's ``cb_kwargs`` and alone may write."""
@@ -100,14 +137,25 @@ class Call(NamedTuple):
     late_depth: bool
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
     fingerprint: bool
-    vouched: bool
+    is_marked: bool
+    items_at_once: int = 0
+    has_hooks_behind: bool = False
+    """Whether the user's spider middlewares stay on the reactor."""
+    may_write: bool = False
+    """For a function, which otherwise may not."""
+    is_replay: bool = False
+    """Whether it only yields items that it is given, and that nobody else holds."""
+    is_traced: bool = False
+    """Whether the reactor may run it too, and compare."""
+    texts: bytes = b""
+    """Which texts of its items are wanted, pickled."""
 
 
 class Topic(enum.Enum):
     """What a worker can ask for in the middle of a job, by a name and perhaps an owner."""
 
     ATTRIBUTE = enum.auto()
-    SETTING = enum.auto()
+    """Of an owner, or of the settings."""
     GLOBAL = enum.auto()
     MEMBER = enum.auto()
     CLASS = enum.auto()
@@ -120,7 +168,7 @@ class Topic(enum.Enum):
 class Report:
     """What a job depended on. It is checked before the rest of the result is unpacked."""
 
-    attributes: set[str] = field(default_factory=set)
+    attributes: set[tuple[str, str]] = field(default_factory=set)
     counters: set[int] = field(default_factory=set)
     tables: dict[int, TableReads] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
@@ -131,17 +179,34 @@ class Report:
     wrote: bool = False
     acted: bool = False
     """Whether it had an effect outside the process, as only marked work can."""
-    written: set[str] = field(default_factory=set)
-    """The names of the places that it changed."""
-    late: set[str] = field(default_factory=set)
-    """The names of what it changed after its first output."""
+    written: set[Name] = field(default_factory=set)
+    """What it changed, but for what its request carries."""
+    late: set[Name] = field(default_factory=set)
+    """What it changed after its first output."""
+    piped: set[Name] = field(default_factory=set)
+    """What was changed while a pipeline ran."""
+    read_by_pipelines: set[Name] = field(default_factory=set)
+    """Attributes of the owners. Any global or class attribute may have been read too."""
+    holds_items: bool = False
+    """Whether it could still reach an item by the time that the pipelines have had it."""
     outputs: int = 0
     requests: int = 0
     seconds: float = 0.0
     """What the callback itself took, without our work in the middle of it."""
-    comparing: float = 0.0
-    """The worker's CPU time for finding its writes."""
+    has_page_objects: bool = False
+    """Their caches stay in the worker."""
+    texts: Texts = field(default_factory=dict)
     lazy: bool = False
+    is_async: bool = False
+    stats: list[StatCall] = field(default_factory=list)
+    libraries: bytes = b""
+    """The pickled digests of the library modules that it may have run."""
+    is_profiled: bool = False
+    """Then it took longer than it usually would."""
+    trace: dict[Field, str] | None = None
+    trace_of_items: dict[Field, str] = field(default_factory=dict)
+    """As they left each pipeline."""
+    trace_of_writes: dict[Field, str] = field(default_factory=dict)
 
 
 class Piece(NamedTuple):
@@ -160,14 +225,14 @@ class Done(NamedTuple):
 class Refused(NamedTuple):
     """A `NeedsReactor` as it travels."""
 
-    reason: str
-    excusable: bool = False
-    passing: bool = False
+    reason: Reason
     whole: int | None = None
-    """The token of a table or counter that should have been lent as it is."""
+    """The token of a table or counter that should have been sent as it is."""
     traceback: str | None = None
     about: str = ""
+    stage: int | None = None
+    """The one that was running, if any. The callback is number 0."""
 
     @classmethod
     def of(cls, refusal: NeedsReactor) -> Refused:
-        return cls(str(refusal), refusal.excusable, refusal.passing, about=refusal.about)
+        return cls(refusal.reason, about=refusal.about, stage=refusal.stage)

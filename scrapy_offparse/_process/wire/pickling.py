@@ -1,11 +1,12 @@
 """Pickling between the crawling process and a worker.
 
 Plain pickle would clone the spider, find the wrong method by name, and lose the identity of what
-was lent. The user's functions go by value, so that their closures and defaults are current too.
+was sent. The user's functions go by value, so that their closures and defaults are current too.
 """
 
 from __future__ import annotations
 
+import copy
 import copyreg
 import functools
 import gc
@@ -15,11 +16,12 @@ import marshal
 import pickle
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from types import (
     BuiltinFunctionType,
     CellType,
+    CodeType,
     FunctionType,
     MappingProxyType,
     MethodType,
@@ -33,13 +35,18 @@ from scrapy.http import Headers, Response
 from scrapy.linkextractors import LinkExtractor
 from twisted.internet.ssl import Certificate
 
+from scrapy_offparse._analysis import caches, origins
+from scrapy_offparse._analysis.kinds import PICKLING_HOOKS
 from scrapy_offparse._compat.requests import LINK_TEXT
 from scrapy_offparse._compat.runtime import CACHED_FUNCTION, ELEMENT
 from scrapy_offparse._links.quick import QuickExtractor
-from scrapy_offparse._process.wire import rebuild
+from scrapy_offparse._process.wire import instances, rebuild
+from scrapy_offparse._process.wire.known import Known, Objects, Table, load_table
 from scrapy_offparse._process.wire.rebuild import Side
-from scrapy_offparse._state import caches, origins
-from scrapy_offparse._state.kinds import ATOMS, PICKLING_HOOKS
+from scrapy_offparse._reasons import Reason
+from scrapy_offparse._state import sets
+
+__all__ = ["Known"]
 
 Reduced = Any
 _FUNCTION_ATTRIBUTES = (
@@ -47,53 +54,45 @@ _FUNCTION_ATTRIBUTES = (
 )
 
 
-class CannotTravel(pickle.PicklingError):
-    """For a value that pickle would accept. Its text is a whole reason."""
+class CannotCopy(pickle.PicklingError):
+    """For a value that pickle would accept. Its text describes the value."""
+
+
+class RefusedCode(pickle.PicklingError):
+    """For a value that leads to code which must not run in a worker."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(str(reason))
+        self.reason = reason
 
 
 class Vetting(Protocol):
     """Objections to code, each a reason or None."""
 
-    def of_function(self, function: FunctionType) -> str | None: ...
-    def of_class(self, cls: type) -> str | None: ...
-    def of_library(self, module: str) -> str | None: ...
-
-
-class Known:
-    """The objects that both sides have, so that either can point at one in place of copying it."""
-
-    def __init__(self) -> None:
-        self.objects: dict[Hashable, Mapping[int, Any]] = {}
-        self.references: dict[int, tuple[Hashable, int]] = {}
-
-    def add(self, name: Hashable, objects: Mapping[int, Any]) -> None:
-        self.objects[name] = objects
-        self.references.update({id(value): (name, index) for index, value in objects.items()})
-
-    def copy(self) -> Known:
-        known = Known()
-        known.objects, known.references = dict(self.objects), dict(self.references)
-        return known
+    def of_function(self, function: FunctionType) -> Reason | None: ...
+    def of_class(self, cls: type) -> Reason | None: ...
+    def of_library(self, module: str) -> Reason | None: ...
 
 
 class Parcel:
     """A pickle and the objects in it, which both sides number alike."""
 
-    def __init__(self, data: bytes, source: Any, found: list[Any]) -> None:
+    def __init__(self, data: bytes, source: Any, atoms: list[Any], found: list[Any]) -> None:
         self.data = data
         self.found = found
         """The user's functions, classes and modules that it mentions."""
-        self._source = source
+        self._source, self._atoms = source, atoms
 
     @functools.cached_property
-    def objects(self) -> dict[int, Any]:
+    def objects(self) -> Objects:
         memo, is_packed = self._source.memo.copy(), isinstance(self._source, _Pickler)
-        self._source = None
         pairs = memo.values() if is_packed else memo.items()
-        return {index: value for index, value in pairs if type(value) not in ATOMS}
+        objects = Objects({i: v.value if type(v) in _BOXES else v for i, v in pairs})
+        objects.atoms, self._source, self._atoms = self._atoms, None, []
+        return objects
 
 
-class Later:
+class Rebuilt:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:
@@ -116,32 +115,36 @@ def pack(
 
     ``referred`` gets the ids of the known objects that the value leads to.
     """
-    file = io.BytesIO()
-    pickler = (
-        _Pickler(file, side, vetting, exact)
-        if known is None
-        else _Referring(file, side, vetting, exact, known, set() if referred is None else referred)
-    )
+    file, known = io.BytesIO(), known or Known()
+    pickler = _Pickler(file, side, vetting, exact)
+    table = Table(known, _SentSet if vetting else _MadeSet if exact else None)
+    pickler.persistent_id = table.persistent_id  # type: ignore[method-assign]
     pickler.dump(value)
-    return Parcel(file.getvalue(), pickler, pickler.found)
+    tail = table.dump(set() if referred is None else referred)
+    file.write(tail + len(tail).to_bytes(8, "little"))
+    return Parcel(file.getvalue(), pickler, table.values, pickler.found)
 
 
 def unpack(side: Side, data: bytes, known: Known | None = None) -> tuple[Any, Parcel]:
+    size = int.from_bytes(data[-8:], "little")
+    values, load = load_table(data[-8 - size : -8], known or Known())
     unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.known = known
+    unpickler.persistent_load = load  # type: ignore[method-assign]
     token = rebuild.current.set((side, lambda inner: unpack(side, inner, known)[0]))
     try:
-        return unpickler.load(), Parcel(data, unpickler, [])
+        return unpickler.load(), Parcel(data, unpickler, values, [])
     finally:
         rebuild.current.reset(token)
 
 
 def dump(side: Side, value: object) -> bytes | None:
-    """A value's pickle, or None if it has none."""
+    """Bytes that change when the value does, or None if it has no pickle."""
+    file = io.BytesIO()
     try:
-        return pack(side, value).data
+        _Pickler(file, side, None, False).dump(value)
     except Exception:  # any object's own hooks may run here; the caller keeps the work at home
         return None
+    return file.getvalue()
 
 
 def by_value(cls: type) -> Reduced:
@@ -171,13 +174,17 @@ class _Pickler(pickle.Pickler):
         cls = type(value)
         if cls is Request or id(value) in _WELL_KNOWN:
             return NotImplemented
+        if cls in _BOXES:
+            return NotImplemented
+        if sets.is_stand_in(value):  # only where nothing is known, as for a log record
+            return value.__class__, (list(value.__class__.__iter__(value)),)
         if cls is Headers:
             return rebuild.headers, (dict(dict.items(value)), value.encoding)
         if name := self._side.fixture_name(value):
             return rebuild.fixture, (name,)
         if cls is MethodType:
-            if name := self._side.method_name(value):
-                return rebuild.method, (name,)
+            if place := self._side.place_of_method(value):
+                return rebuild.method, place
             return rebuild.bound, (value.__func__, value.__self__)
         if cls is FunctionType:
             return self._function(value)
@@ -188,7 +195,7 @@ class _Pickler(pickle.Pickler):
         if issubclass(cls, Response | ELEMENT):
             raise TypeError(f"cannot pickle {cls.__name__!r} object")
         if cls is memoryview and self._exact:
-            raise CannotTravel("a memoryview, which would arrive as bytes")
+            raise CannotCopy("a memoryview, which would arrive as bytes")
         if cls in _VIEWS and self._exact:  # cloudpickle would cut it off from its dict
             return _VIEWS[cls], tuple(gc.get_referents(value))
         if reduce := _REDUCERS.get(cls):
@@ -199,21 +206,22 @@ class _Pickler(pickle.Pickler):
         if cls is BuiltinFunctionType:
             self._library(value.__module__)
         elif self._exact and (flaw := _flaw_of_copies(cls)):
-            raise CannotTravel(f"a {cls.__name__}, which {flaw}")
+            raise CannotCopy(f"a {cls.__name__}, which {flaw}")
         singleton = origins.singleton(value)  # libraries compare their sentinels by identity
         if singleton:
             self._library(singleton[0])
             return rebuild.attribute, singleton
-        if _is_plain(cls):
-            return _reduce_plain(value)
-        is_own_dict = issubclass(cls, dict) and cls.__dictoffset__ and vars(value) is value
-        if is_own_dict and self._exact:
-            raise CannotTravel(f"a {cls.__name__}, which is its own __dict__")
+        if self._exact and isinstance(value, OrderedDict) and vars(value) is value:
+            raise CannotCopy(f"a {cls.__name__}, which is its own __dict__")
+        if instances.is_copied_by_parts(cls, self._exact):
+            return instances.reduce_by_parts(value)
+        if self._exact and not instances.survives_pickling(value):
+            raise CannotCopy(f"a {cls.__name__}, which pickling may not keep whole")
         return NotImplemented
 
     def _library(self, module: str | None) -> None:
         if self._vetting and module and (reason := self._vetting.of_library(module)):
-            raise CannotTravel(reason)
+            raise RefusedCode(reason)
 
     def _module(self, module: ModuleType) -> Reduced:
         self._library(module.__name__)
@@ -236,51 +244,57 @@ class _Pickler(pickle.Pickler):
             self.found.append(function)
         home = origins.home_of(function)
         state = (attributes, {} if home else origins.own_globals(function))
-        skeleton = (marshal.dumps(function.__code__), home and home.__name__, function.__closure__)
+        code = function.__code__
+        constants = list(_constants(code))
+        skeleton = (marshal.dumps(code), constants, home and home.__name__, function.__closure__)
         return rebuild.function, skeleton, state, None, None, rebuild.fill_function
 
     def _class(self, cls: type) -> Reduced:
+        if cls in (set, frozenset) and type(cls) is not type:
+            return copy.copy, (cls.__base__,)  # a stand-in's
         if cls is QuickExtractor:
             return rebuild.attribute, (rebuild.__name__, "QuickExtractor")
         if cls.__module__ == "builtins":  # some have no name there, such as that of functions
             return by_value(cls)
         if origins.is_library_code(cls):
             self._library(cls.__module__)
+            if f"{cls.__module__}.".startswith(_OF_EVERY_JOB) and origins.is_found_by_name(cls):
+                _WELL_KNOWN[id(cls)] = cls
             return NotImplemented
         for base in cls.__mro__ if self._vetting else ():
             self._library(base.__module__)
         if self._vetting and (reason := self._vetting.of_class(cls)):
-            raise CannotTravel(reason)
+            raise RefusedCode(reason)
         self.found.append(cls)
         return self._side.reduce_class(cls)
 
 
-class _Referring(_Pickler):
-    def __init__(
-        self,
-        file: io.BytesIO,
-        side: Side,
-        vetting: Vetting | None,
-        exact: bool,
-        known: Known,
-        referred: set[int],
-    ) -> None:
-        self._references, self._referred = known.references, referred
-        super().__init__(file, side, vetting, exact)
-
-    def persistent_id(self, value: object) -> object:
-        if type(value) is str or (key := id(value)) not in self._references:
-            return None
-        self._referred.add(key)
-        return self._references[key]
-
-
 class _Unpickler(pickle.Unpickler):
-    known: Known | None
+    """Unlike its base, it can be given a ``persistent_load`` in every version of Python."""
 
-    def persistent_load(self, reference: tuple[Hashable, int]) -> Any:
-        assert self.known
-        return self.known.objects[reference[0]][reference[1]]
+
+class _SentSet(rebuild.Box):
+    def __reduce__(self) -> Reduced:
+        return rebuild.sent_set, (type(self.value), tuple(self.value))
+
+
+class _MadeSet(rebuild.Box):
+    def __reduce__(self) -> Reduced:
+        base, value = type(self.value), self.value
+        if recipe := sets.recipe(base, value):
+            return rebuild.made_set, (base, *recipe, None)
+        return rebuild.made_set, (base, tuple(value), False, sum(map(hash, value)))
+
+
+_BOXES = frozenset({rebuild.Box, _SentSet, _MadeSet})
+
+
+def _constants(code: CodeType) -> Iterator[object]:
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _constants(constant)
+        elif rebuild.is_shared(constant):
+            yield constant
 
 
 @functools.lru_cache(maxsize=1024)
@@ -291,21 +305,6 @@ def _flaw_of_copies(cls: type) -> str | None:
     if any(isinstance(hook, FunctionType) and _is_written_by_user(hook) for hook in hooks):
         return "pickles itself in its own way"
     return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_plain(cls: type) -> bool:
-    """Whether it is the user's, and pickle would copy its ``__dict__`` into another."""
-    hooks = (*PICKLING_HOOKS, "__setstate__")
-    has_hooks = any(getattr(cls, name, None) is not getattr(object, name, None) for name in hooks)
-    is_users = not origins.is_library_code(cls) and cls not in copyreg.dispatch_table
-    return is_users and bool(cls.__dictoffset__) and not has_hooks
-
-
-def _reduce_plain(value: Any) -> Reduced:
-    make, arguments, state, items, pairs = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    state = object.__getattribute__(value, "__dict__"), state[1] if type(state) is tuple else {}
-    return make, arguments, state, items, pairs, rebuild.adopt
 
 
 def _is_written_by_user(function: FunctionType) -> bool:
@@ -322,7 +321,7 @@ def _reduce_cell(cell: CellType) -> Reduced:
 def _reduce_cached(function: Any) -> Reduced:
     if origins.is_library_code(function):
         return NotImplemented
-    contents = (function.__wrapped__, caches.results_to_lend(function))
+    contents = (function.__wrapped__, caches.results_to_send(function))
     return rebuild.cached, (function.cache_parameters(),), contents
 
 
@@ -353,6 +352,8 @@ _VIEWS = {
     for cls in (dict, OrderedDict)
     for name in ("keys", "values", "items")
 }
-_WELL_KNOWN = frozenset(
-    map(id, (Request, *(v for v in vars(rebuild).values() if isinstance(v, FunctionType))))
-)
+_OF_EVERY_JOB = ("scrapy.http.", "scrapy_offparse.", "ipaddress.", "collections.")
+_WELL_KNOWN: dict[int, object] = {
+    id(each): each for each in vars(rebuild).values() if isinstance(each, FunctionType)
+}
+"""What goes by name, and needs no second look."""

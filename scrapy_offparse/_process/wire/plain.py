@@ -6,7 +6,7 @@ import io
 import pickle
 from typing import Any
 
-from scrapy_offparse._state.kinds import VALUES
+from scrapy_offparse._analysis.kinds import VALUES
 from scrapy_offparse._state.places import Lack
 
 

@@ -6,20 +6,34 @@ import builtins
 import functools
 import marshal
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from importlib import import_module
-from types import CellType, FunctionType, MethodType
-from typing import Any, NoReturn
+from operator import is_
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple, NoReturn
 
 from scrapy.http import Headers
 from twisted.internet.ssl import Certificate
 
+from scrapy_offparse._analysis.kinds import native_base
+from scrapy_offparse._analysis.namespaces import namespace_of
+from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._links.quick import QuickExtractor
-from scrapy_offparse._state.places import namespace_of
-from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._reasons import Reason
+from scrapy_offparse._state import sets
+from scrapy_offparse._state.stopping import refuse
 
 __all__ = ["QuickExtractor"]  # its own name is Scrapy's class's
+
+
+class ClassToken(NamedTuple):
+    """For a class that can't be found by name."""
+
+    number: int
+    address: int
+    name: str
 
 
 class Side(ABC):
@@ -27,20 +41,20 @@ class Side(ABC):
 
     @abstractmethod
     def fixture(self, name: str) -> Any:
-        """The spider, crawler, settings or stats collector."""
+        """A stage's owner, the crawler, the settings or the stats collector."""
 
     @abstractmethod
     def fixture_name(self, value: object) -> str | None: ...
 
     @abstractmethod
-    def method(self, name: str) -> Any: ...
+    def method(self, owner: str, name: str) -> Any: ...
 
     @abstractmethod
-    def method_name(self, method: MethodType) -> str | None:
-        """The spider's attribute that gives this very method."""
+    def place_of_method(self, method: MethodType) -> tuple[str, str] | None:
+        """The owner and attribute that give this very method."""
 
     @abstractmethod
-    def defined(self, token: int) -> type:
+    def defined(self, token: ClassToken) -> type:
         """A class that a worker can't import."""
 
     @abstractmethod
@@ -61,11 +75,11 @@ def fixture(name: str) -> Any:
     return current.get()[0].fixture(name)
 
 
-def method(name: str) -> Any:
-    return current.get()[0].method(name)
+def method(owner: str, name: str) -> Any:
+    return current.get()[0].method(owner, name)
 
 
-def defined(token: int) -> type:
+def defined(token: ClassToken) -> type:
     return current.get()[0].defined(token)
 
 
@@ -100,17 +114,30 @@ def certificate(data: bytes) -> Any:
     return _certificate(data)
 
 
-def function(code: bytes, home: str | None, closure: Any) -> FunctionType:
+def function(code: bytes, constants: list[Any], home: str | None, closure: Any) -> FunctionType:
     namespace: Any = namespace_of(import_module(home)) if home else {}
     namespace.setdefault("__builtins__", builtins)  # C code that imports looks for it here
-    return FunctionType(_code(code), namespace, closure=closure)
+    return FunctionType(_with(_code(code), iter(constants)), namespace, closure=closure)
 
 
-def stub(reason: str) -> Any:
+def _with(code: CodeType, constants: Iterator[Any]) -> CodeType:
+    """A literal is one object with the equal literals of its module, such as a global's value."""
+    own = [
+        _with(c, constants) if type(c) is CodeType else next(constants) if is_shared(c) else c
+        for c in code.co_consts
+    ]
+    return code if all(map(is_, own, code.co_consts)) else code.replace(co_consts=tuple(own))
+
+
+def is_shared(constant: object) -> bool:
+    return type(constant) in (str, bytes, int, float, tuple)
+
+
+def stub(reason: Reason) -> Any:
     """Takes the place of a function that can't run in a worker. A job that calls it stops."""
 
     def refusing(*args: Any, **kwargs: Any) -> NoReturn:
-        refuse(reason)
+        refuse(*reason)
 
     return refusing
 
@@ -121,11 +148,57 @@ def fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str,
     function.__globals__.update(state[1])
 
 
-def adopt(instance: object, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+def new(base: Any, cls: type, *content: Any) -> Any:
+    """A subclass's own methods have had their say, here and in `fill`."""
+    return base.__new__(cls, *content)
+
+
+def fill(instance: Any, state: tuple[Any, dict[str, Any] | None, dict[str, Any]]) -> None:
     """Makes that very dict its ``__dict__``, since other objects may hold it too."""
-    object.__setattr__(instance, "__dict__", state[0])
-    for name, value in state[1].items():
-        setattr(instance, name, value)
+    items, attributes, slots = state
+    cls: type = type(instance)
+    if attributes is not None:
+        object.__setattr__(instance, "__dict__", attributes)
+    for name, value in slots.items():
+        slots_of(cls)[name].__set__(instance, value)
+    if items is None:
+        return
+    base = native_base(cls)
+    if base is OrderedDict:
+        for key, value in items:
+            base.__setitem__(instance, key, value)
+    elif base is deque:
+        base.__init__(instance, *items)
+    elif base is set:
+        base.update(instance, dict.fromkeys(items[0]) if items[1] else items[0])
+    else:
+        base.update(instance, items) if issubclass(base, dict) else base.extend(instance, items)
+
+
+def in_order(instance: Any, state: tuple[Any, tuple[Any, ...]]) -> None:
+    """`fill`, for a subclass of a set."""
+    fill(instance, state[0])
+    base: Any = set if isinstance(instance, set) else frozenset
+    if not all(map(is_, base.__iter__(instance), state[1])):
+        raise ValueError(f"a copy of a {type(instance).__name__} has another order")
+
+
+class Box:
+    """Holds a set, which pickle lets nobody else rebuild but as a persistent id."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def sent_set(base: type, order: tuple[Any, ...]) -> Box:
+    return Box(sets.stand_in(base, order, order))
+
+
+def made_set(base: type, members: Iterable[Any], is_presized: bool, hashes: int | None) -> Box:
+    """``hashes`` is their sum if the order will be lost. With other hashes, any order will do."""
+    if hashes is not None and hashes == sum(map(hash, members)):
+        raise ValueError("a copy of a set has another order")
+    return Box(sets.build(base, members, is_presized))
 
 
 def cell() -> CellType:

@@ -7,6 +7,7 @@ it is ever made into a request.
 from __future__ import annotations
 
 import marshal
+import math
 from collections.abc import Container
 from typing import Any, NamedTuple
 from urllib.parse import urlparse
@@ -14,11 +15,11 @@ from urllib.parse import urlparse
 from scrapy import Request
 from scrapy.utils.request import fingerprint
 
+from scrapy_offparse._analysis.kinds import ATOMS, has_identity
 from scrapy_offparse._compat import requests
 from scrapy_offparse._links.following import Draft
 from scrapy_offparse._links.urls import host_if_canonical
 from scrapy_offparse._output.recording import Recording, Row
-from scrapy_offparse._state.kinds import ATOMS
 
 _FINGERPRINTS_KEPT = 20_000
 _LONGEST_URL_KEPT = 512
@@ -35,9 +36,11 @@ class Rows(NamedTuple):
         for index, digest in self.fingerprints.items() if fingerprints else ():
             requests.cache_fingerprint(recording.outputs[index], digest)
         makers = [requests.maker(model) for model in self.models]
+        shared = [{k: v for k, v in m.meta.items() if v is not None} for m in self.models]
 
         def build(row: Row) -> Request:
             model, url, meta, link_texts, digest, _ = row
+            meta.update(shared[model])
             for key in link_texts:
                 meta[key] = requests.LINK_TEXT(meta[key])
             request = makers[model](url, meta)
@@ -54,26 +57,30 @@ class Tabulator:
         self._known: dict[tuple[str, str], tuple[bytes | None, str | None]] = {}
 
     def tabulate(
-        self, outputs: list[Any], lent: Container[int] | None, fingerprints: bool
+        self, outputs: list[Any], sent: Container[int] | None, fingerprints: bool
     ) -> tuple[list[Any], Rows, set[int]]:
         """The outputs with None for each row, the rows, and the ids of what went into them.
 
-        ``lent`` is None if every request has to travel as an object.
+        ``sent`` is None if every request has to travel as an object.
         """
         rest, digests = list(outputs), {}
         moved: set[int] = set()
         rows: dict[int, Row] = {}
         models: list[Request] = []
         shapes: dict[object, int] = {}
+        is_stock = requests.FOLLOWING_IN_SHORT.is_stock()
 
         def model_of(key: object, request: Request, meta: dict[str, Any]) -> int:
+            # A row would hold a copy of a value that came from the other side; a model needn't.
+            shared = {k: v for k, v in meta.items() if has_identity(v) and _is_shared(v, sent)}
+            key = key, *shared, *map(id, shared.values())
             if key not in shapes:
                 shapes[key] = len(models)
-                models.append(requests.maker(request)("data:,", dict.fromkeys(meta)))
+                models.append(requests.maker(request)("data:,", dict.fromkeys(meta) | shared))
             return shapes[key]
 
         for index, output in enumerate(outputs):
-            if type(output) is Draft and lent is not None and (meta := _plain(output.meta)):
+            if type(output) is Draft and sent is not None and (meta := _plain(output.meta)):
                 url, request = output.url, output.model
                 identity = self._identify(request, url) if fingerprints else _UNKNOWN
                 model = model_of(id(request), request, meta[0])
@@ -85,11 +92,18 @@ class Tabulator:
                 continue
             is_filtered = fingerprints and _is_filtered_plainly(output)
             digest, host = self._identify(output, output.url) if is_filtered else _UNKNOWN
-            is_own = lent is not None and id(output) not in lent and id(output) not in moved
-            if is_own and (shape := requests.shape(output)) and (meta := _plain(output.meta)):
+            is_own = sent is not None and id(output) not in sent and id(output) not in moved
+            if (
+                is_own
+                and is_stock
+                and (shape := requests.shape(output))
+                and (meta := _plain(output.meta))
+            ):
                 model = model_of((shape, *meta[0]), output, meta[0])
                 rest[index], rows[index] = None, (model, output.url, *meta, digest, host)
                 moved.update((id(output), id(output.meta)))
+                if shape[-1]:
+                    moved.add(id(output.headers))
             elif digest:
                 digests[index] = digest
         return rest, Rows(models, marshal.dumps(rows), digests), moved
@@ -107,6 +121,10 @@ class Tabulator:
                 identity = requests.fingerprint_of_get(address), host
             self._known[key] = identity = identity or _identify(request, url)
         return identity
+
+
+def _is_shared(atom: object, sent: Container[int] | None) -> bool:
+    return id(atom) in (sent or ()) or (type(atom) is float and not math.isfinite(atom))
 
 
 def _is_filtered_plainly(request: Request) -> bool:

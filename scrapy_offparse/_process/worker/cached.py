@@ -6,16 +6,17 @@ import functools
 from types import MethodType
 from typing import Any, NoReturn, Protocol
 
+from scrapy_offparse._analysis.kinds import Wrapper, is_constant
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.worker.transaction import Transaction
-from scrapy_offparse._state.kinds import Wrapper, is_constant
-from scrapy_offparse._state.refusal import refuse
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state.stopping import refuse
 
 _lasting: dict[tuple[str, str], Any] = {}
 
 
-class _Running(Protocol):
-    vouched: bool
+class _JobState(Protocol):
+    is_marked: bool
     recording: Recording
     transaction: Transaction
 
@@ -23,7 +24,7 @@ class _Running(Protocol):
 class CachedCopy(Wrapper):
     """Answers from the crawling process's cache. Only a pure function has a cache of its own."""
 
-    def __init__(self, parameters: dict[str, Any], job: _Running) -> None:
+    def __init__(self, parameters: dict[str, Any], job: _JobState) -> None:
         self._parameters = parameters
         self._job = job
 
@@ -42,24 +43,24 @@ class CachedCopy(Wrapper):
         key = args[0] if len(args) == 1 and type(args[0]) in (str, int) else args
         is_comparable = not kwargs and not self._parameters["typed"]
         if self._results and is_comparable and key in self._results:
-            if self._parameters["maxsize"] is not None and not self._job.vouched:
+            if self._parameters["maxsize"] is not None and not self._job.is_marked:
                 self._job.transaction.cache_hits.append((self, args))
             return self._results[key]
         is_pure = self._results is None and all(map(is_constant, (*args, *kwargs.values())))
-        if not is_pure and not self._job.vouched:
+        if not is_pure and not self._job.is_marked:
             self._stop()
         return self._cache()(*args, **kwargs)
 
     def _cache(self) -> Any:
         """Marked work may cache a connection or a model, which must outlast this copy."""
         name = self.__wrapped__.__module__, self.__wrapped__.__qualname__
-        is_lasting = self._job.vouched and "<" not in name[1]
+        is_lasting = self._job.is_marked and "<" not in name[1]
         return _lasting.setdefault(name, self._own) if is_lasting else self._own
 
     def _compute(self, /, *args: Any, **kwargs: Any) -> Any:
         effects = self._effects()
         result = self.__wrapped__(*args, **kwargs)
-        if not self._job.vouched and (not is_constant(result) or effects != self._effects()):
+        if not self._job.is_marked and (not is_constant(result) or effects != self._effects()):
             self._stop()
         return result
 
@@ -67,7 +68,7 @@ class CachedCopy(Wrapper):
         return sum(map(len, self._job.recording.effects.values()))
 
     def _stop(self) -> NoReturn:
-        refuse(f"adds to the cache of {self.__wrapped__.__name__}", passing=True)
+        refuse(Cause.FIRST_USE, f"adds to the cache of {self.__wrapped__.__name__}")
 
     def cache_parameters(self) -> dict[str, Any]:
         return dict(self._parameters)
@@ -75,6 +76,6 @@ class CachedCopy(Wrapper):
     def __getattr__(self, name: str) -> Any:
         if name not in ("cache_info", "cache_clear"):
             raise AttributeError(name)
-        if not self._job.vouched:
-            refuse(f"calls {self.__wrapped__.__name__}.{name}()")
+        if not self._job.is_marked:
+            refuse(Cause.NEEDS_CRAWLER, f"calls {self.__wrapped__.__name__}.{name}()")
         return getattr(self._cache(), name)

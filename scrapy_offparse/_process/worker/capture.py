@@ -8,32 +8,33 @@ import sys
 import warnings
 from typing import Any, TextIO
 
+from scrapy_offparse._analysis.kinds import ATOMS
 from scrapy_offparse._output import effects
 from scrapy_offparse._process.wire import pickling, rebuild
 from scrapy_offparse._process.wire.failures import Shown, portable
 from scrapy_offparse._process.wire.messages import PAGE
 from scrapy_offparse._process.worker import imports
-from scrapy_offparse._process.worker.borrower import Borrower
-from scrapy_offparse._state import ambient
-from scrapy_offparse._state.ambient import NO_HANDLER, UNTOUCHED, LoggerState
-from scrapy_offparse._state.kinds import ATOMS
-from scrapy_offparse._state.refusal import OUTSIDE, refuse
+from scrapy_offparse._process.worker.side import WorkerSide
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state import process
+from scrapy_offparse._state.process import NO_HANDLER, UNTOUCHED, LoggerState
+from scrapy_offparse._state.stopping import refuse
 
 
 class Capture(logging.Handler):
-    def __init__(self, borrower: Borrower) -> None:
+    def __init__(self, side: WorkerSide) -> None:
         super().__init__()
         self.is_on = False
-        self._borrower = borrower
+        self._side = side
         self._loggers: dict[str, LoggerState] = {}
-        self._audiences: dict[str, tuple[int, bool]] = {}
+        self._readers: dict[str, tuple[int, bool]] = {}
         self._set_up: tuple[Any, ...] = ()
-        self._streams = _Stream("stdout", 0, self, borrower), _Stream("stderr", 1, self, borrower)
+        self._streams = _Stream("stdout", 0, self, side), _Stream("stderr", 1, self, side)
 
     def start(self) -> None:
         sys.stdout, sys.stderr = self._streams
-        lent = self._borrower.ambient
-        wanted = lent[ambient.LOGGING], lent[ambient.WARNINGS], len(sys.modules)
+        sent = self._side.process_state
+        wanted = sent[process.LOGGING], sent[process.WARNINGS], len(sys.modules)
         if wanted != self._set_up[:3]:
             self._take_over(wanted[0][0], wanted[0][1], wanted[1])
             self._set_up = (*wanted, self._state())
@@ -50,14 +51,14 @@ class Capture(logging.Handler):
     @staticmethod
     def _state() -> dict[str, Any]:
         return {
-            ambient.LOGGING: ambient.ACCESS[ambient.LOGGING][0](),
-            ambient.WARNINGS: (list(warnings.filters), warnings.showwarning),
-            ambient.STREAMS: (sys.stdout, sys.stderr),
+            process.LOGGING: process.ACCESS[process.LOGGING][0](),
+            process.WARNINGS: (list(warnings.filters), warnings.showwarning),
+            process.STREAMS: (sys.stdout, sys.stderr),
         }
 
     def _take_over(self, disabled: int, loggers: dict[str, LoggerState], filters: Any) -> None:
         """Undo what imports have set up. The crawling process has the same, and applies it."""
-        self._loggers, self._audiences = loggers, {}
+        self._loggers, self._readers = loggers, {}
         for name in loggers:
             logging.getLogger(name)
         for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
@@ -73,9 +74,9 @@ class Capture(logging.Handler):
         warnings.simplefilter("always", append=True)
         warnings.showwarning = self._show_warning  # type: ignore[assignment]
 
-    def _audience(self, name: str) -> tuple[int, bool]:
+    def _readers_of(self, name: str) -> tuple[int, bool]:
         """The lowest level that anybody sees, and whether code of the user's sees the record."""
-        if name not in self._audiences:
+        if name not in self._readers:
             logger: logging.Logger | None = logging.getLogger(name)
             filters = self._loggers.get(name, UNTOUCHED).filters
             least, inspected = 0 if filters else NO_HANDLER, filters
@@ -83,19 +84,19 @@ class Capture(logging.Handler):
                 state = self._loggers.get(logger.name, UNTOUCHED)
                 least, inspected = min(least, state.least_shown), inspected or state.inspected
                 logger = logger.parent if state.propagates else None
-            self._audiences[name] = logging.WARNING if least == NO_HANDLER else least, inspected
-        return self._audiences[name]
+            self._readers[name] = logging.WARNING if least == NO_HANDLER else least, inspected
+        return self._readers[name]
 
     def handle(self, record: logging.LogRecord) -> bool:
-        least, inspected = self._audience(record.name)
+        least, inspected = self._readers_of(record.name)
         if self.is_on and record.levelno >= least and not imports.is_importing():
-            self._borrower.recording.add_effect(effects.log, self._fields(record, inspected))
+            self._side.recording.add_effect(effects.log, self._fields(record, inspected))
         return True
 
     def _fields(self, record: logging.LogRecord, inspected: bool) -> dict[str, Any]:
         fields, args = dict(vars(record)), record.args
         error = record.exc_info[1] if record.exc_info else None
-        fields["exc_info"] = portable(error, self._borrower) if error else record.exc_info
+        fields["exc_info"] = portable(error, self._side) if error else record.exc_info
         if isinstance(args, dict):  # a record unwraps a sole dict, and will again
             fields["args"] = args = (args,)
         for name, value in fields.items():
@@ -114,52 +115,54 @@ class Capture(logging.Handler):
 
     def _as_now(self, value: Any, inspected: bool) -> Any:
         """What unpickles as a copy of the value in its present state. The response stays itself."""
-        borrower, known = self._borrower, pickling.Known()
-        if borrower.fixture_name(value):
-            return pickling.Later(rebuild.fixture, borrower.fixture_name(value))
-        known.add(PAGE, borrower.transaction.known.objects.get(PAGE, {}))
+        side, known = self._side, pickling.Known()
+        if side.fixture_name(value):
+            return pickling.Rebuilt(rebuild.fixture, side.fixture_name(value))
+        known.add(PAGE, side.transaction.known.objects.get(PAGE, {}))
         try:
-            data = pickling.pack(borrower, _with_errors(value, borrower), known, exact=True).data
-            pickling.unpack(borrower, data, known)
+            data = pickling.pack(side, _with_errors(value, side), known, exact=True).data
+            pickling.unpack(side, data, known)
         except Exception as error:  # any object's own hooks may run here
-            if inspected and not borrower.vouched:
+            if inspected and not side.is_marked:
                 reason = "logs an object that can't be pickled, for a handler or filter to read"
-                refuse(reason, cause=error)
+                refuse(Cause.CANNOT_COPY, reason, error=error)
             return None
-        return pickling.Later(rebuild.nested, data)
+        return pickling.Rebuilt(rebuild.nested, data)
 
     def _show_warning(
         self, message: object, category: type[Warning], filename: str, lineno: int, *_: Any
     ) -> None:
         if self.is_on and not imports.is_importing():
-            recording = self._borrower.recording
+            recording = self._side.recording
             recording.add_effect(effects.warn, str(message), category, filename, lineno)
 
 
-def _with_errors(value: Any, borrower: Borrower) -> Any:
+def _with_errors(value: Any, side: WorkerSide) -> Any:
     if isinstance(value, BaseException):
-        return portable(value, borrower)
+        return portable(value, side)
     if type(value) in (list, tuple):
-        return type(value)(_with_errors(each, borrower) for each in value)
+        return type(value)(_with_errors(each, side) for each in value)
     return value
 
 
 class _Stream(io.TextIOBase):
-    def __init__(self, name: str, index: int, capture: Capture, borrower: Borrower) -> None:
+    def __init__(self, name: str, index: int, capture: Capture, side: WorkerSide) -> None:
         self._name, self._index = name, index
-        self._capture, self._borrower = capture, borrower
+        self._capture, self._side = capture, side
         self._real: TextIO = getattr(sys, name)
 
     def _codec(self) -> Any:
         if not self._capture.is_on:
             return self._real.encoding, self._real.errors
-        codec: Any = self._borrower.ambient[ambient.STREAMS][self._index]
-        return codec or self._leave(f"prints to sys.{self._name}, which is closed", (None, None))
+        codec: Any = self._side.process_state[process.STREAMS][self._index]
+        return codec or self._leave(
+            Cause.NEEDS_CRAWLER, f"prints to sys.{self._name}, which is closed", (None, None)
+        )
 
-    def _leave(self, reason: str, if_vouched: Any) -> Any:
-        if self._capture.is_on and not self._borrower.vouched:
-            refuse(reason)
-        return if_vouched
+    def _leave(self, cause: Cause, detail: str, if_marked: Any) -> Any:
+        if self._capture.is_on and not self._side.is_marked:
+            refuse(cause, detail)
+        return if_marked
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
@@ -175,12 +178,12 @@ class _Stream(io.TextIOBase):
 
     def _do(self, action: str, *args: str) -> None:
         if self._capture.is_on:
-            self._borrower.recording.add_effect(effects.on_stream, self._name, action, *args)
+            self._side.recording.add_effect(effects.on_stream, self._name, action, *args)
         else:
             getattr(self._real, action)(*args)
 
     def _real_one(self) -> Any:
-        return self._leave(f"works on sys.{self._name} itself, {OUTSIDE}", self._real)
+        return self._leave(Cause.EFFECT, f"works on sys.{self._name} itself", self._real)
 
     def fileno(self) -> int:
         return int(self._real_one().fileno())

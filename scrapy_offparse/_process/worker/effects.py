@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from scrapy_offparse._analysis import origins
 from scrapy_offparse._process.worker import imports
-from scrapy_offparse._state import files, origins
-from scrapy_offparse._state.refusal import OUTSIDE, NeedsReactor, refusals, refuse
+from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._state import files
+from scrapy_offparse._state.stopping import NeedsReactor, refusals, refuse
 
-_HARMLESS = (
+HARMLESS_EVENTS = (
     *("import", "exec", "compile", "marshal.", "object.", "builtins.id", "sys.", "cpython."),
     *("code.__new__", "function.__new__", "array.__new__", "gc.get_referents", "pickle."),
     *("os.listdir", "os.scandir", "os.walk", "os.fwalk", "os.getxattr", "os.listxattr", "glob."),
@@ -35,7 +37,7 @@ _ON_PATHS = {
     "open": 1,
     "os.rename": 2,
 }
-_WORDS = {
+WORDS = {
     "open": "writes a file",
     "os.mkdir": "makes a folder",
     "os.remove": "removes a file",
@@ -51,11 +53,11 @@ _WORDS = {
 }
 # Repeating the rest at the top level of a module, as with makedirs(exist_ok=True), does no harm.
 _NOT_AT_IMPORT = (
-    _WORDS.keys()
+    WORDS.keys()
     - {"os.mkdir", "socket.getaddrinfo"}
-    - {event for event in _WORDS if event.startswith("_thread")}
+    - {event for event in WORDS if event.startswith("_thread")}
 )
-STARTS_THREAD = f"starts a thread, an effect {OUTSIDE}"
+STARTS_THREAD = Reason(Cause.EFFECT, "starts a thread")
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
@@ -67,7 +69,7 @@ class _Thread(threading.local):
 class Effects:
     def __init__(self) -> None:
         self.thread = _Thread()
-        self.is_vouched = self.forbids_threads = False
+        self.is_marked = self.forbids_threads = False
         self.happened = self.sets_environment = False
         self.read: dict[str, files.Signature] = {}
         self._temporary: list[str] = []
@@ -91,9 +93,9 @@ class Effects:
             refusals.append(NeedsReactor(STARTS_THREAD))
 
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
-        if event.startswith(_HARMLESS):
+        if event.startswith(HARMLESS_EVENTS):
             return self._harmless.add(event)
-        if event == "open" and _only_reads(*args):
+        if event == "open" and only_reads(*args):
             return self._note_read(args[0])
         module = imports.is_importing()
         if not (module or self.thread.runs_jobs) or _is_a_library_importing():
@@ -102,14 +104,14 @@ class Effects:
             return _at_import(module, event, args)
         if event in ("os.putenv", "os.unsetenv"):
             self.sets_environment |= _is_called_by_the_user()
-            if not self.is_vouched:
-                refuse("changes os.environ")
-        if self.is_vouched and not self.thread.is_stray:
+            if not self.is_marked:
+                refuse(Cause.CANNOT_COMMIT, "changes os.environ")
+        if self.is_marked and not self.thread.is_stray:
             self.happened = True
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
         elif not self._is_on_own_files(event, args):
-            refuse(f"{_WORDS.get(event) or f'calls {event}'}, an effect {OUTSIDE}")
+            refuse(Cause.EFFECT, WORDS.get(event) or f"calls {event}")
 
     def _note_read(self, path: Any) -> None:
         if self.thread.runs_jobs and isinstance(path, str | bytes | os.PathLike):
@@ -152,15 +154,15 @@ class Effects:
         return bool(left)
 
 
-def _only_reads(path: Any, mode: Any, flags: int) -> bool:
+def only_reads(path: Any, mode: Any, flags: int) -> bool:
     is_open_already = isinstance(path, int) and path > 2
     return not flags & _WRITING or is_open_already or path == os.devnull
 
 
 def _at_import(module: str, event: str, args: tuple[Any, ...]) -> None:
     if event in _NOT_AT_IMPORT:
-        action = f"opens {args[0]} for writing" if event == "open" else _WORDS[event]
-        refuse(f"uses {module}, which {action} when it is imported")
+        action = f"opens {args[0]} for writing" if event == "open" else WORDS[event]
+        refuse(Cause.WOULD_DIFFER, f"uses {module}, which {action} when it is imported")
 
 
 def _is_called_by_the_user() -> bool:

@@ -1,18 +1,19 @@
-"""What stands in a worker's modules and classes, so that no route leads to a value not lent."""
+"""What stands in a worker's modules and classes, so that no route leads to a value not sent."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, ClassVar, NoReturn
 
-from scrapy_offparse._state.kinds import Fixture
-from scrapy_offparse._state.places import ABSENT, namespace_of
+from scrapy_offparse._analysis.kinds import Fixture
+from scrapy_offparse._analysis.namespaces import namespace_of
+from scrapy_offparse._analysis.sites import BY_ENTRY, Use, use_of_attribute
+from scrapy_offparse._state.places import ABSENT
 from scrapy_offparse._state.proxies import CounterProxy, TableProxy
-from scrapy_offparse._state.sites import BY_ENTRY, Use, use_of_attribute
 
-_GUARDING = ("scrapy_offparse._process.worker.guards", "scrapy_offparse._process.worker.standin")
+_GUARDING = ("scrapy_offparse._process.worker.guards", "scrapy_offparse._process.worker.owners")
 
 
 def caller() -> FrameType:
@@ -46,11 +47,26 @@ class Guard(Fixture):
         return self.fetch(from_owner=instance is None and owner is self.owner)
 
 
-class Unlent(Fixture):
+class Barred(Fixture):
+    """Stands for a global, so that only the branch that uses it stops the job."""
+
+    def __init__(self, stop: Callable[[], NoReturn]) -> None:
+        self._stop = stop
+
+    def __getattribute__(self, name: str) -> NoReturn:
+        stop: Callable[[], NoReturn] = object.__getattribute__(self, "_stop")
+        stop()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        self._stop()
+
+
+class Unsent(Fixture):
     """Stands for a member of a class until the job needs it."""
 
     def __init__(self, cls: type, name: str, need: Callable[[type, str], Any]) -> None:
         self._cls, self._name, self._need = cls, name, need
+        self.__name__ = function_name(vars(cls).get(name), name)
 
     def member(self) -> Any:
         member = self._need(self._cls, self._name)
@@ -67,7 +83,12 @@ class Unlent(Fixture):
         return self.member()(*args, **kwargs)
 
 
-class UnlentDescriptor(Unlent):
+def function_name(member: Any, attribute: str) -> str:
+    """An alias or a decorator's wrapper is not named as its attribute is."""
+    return str(member.__name__) if type(member) in (FunctionType, Unsent) else attribute
+
+
+class UnsentDescriptor(Unsent):
     def __set__(self, instance: object, value: object) -> None:
         self.member().__set__(instance, value)
 
@@ -76,7 +97,7 @@ class UnlentDescriptor(Unlent):
 
 
 class GuardedModule(ModuleType):
-    """One of the user's modules. Its functions read their globals directly, and those are lent."""
+    """One of the user's modules. Its functions read their globals directly, and those are sent."""
 
     need: ClassVar[Callable[[ModuleType, str], Any]]
     """Returns the global's guard, if it has one."""

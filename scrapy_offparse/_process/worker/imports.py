@@ -13,10 +13,11 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from zipimport import zipimporter
 
+from scrapy_offparse._analysis import libraries, origins
 from scrapy_offparse._process.wire.messages import Setup
 from scrapy_offparse._process.worker.guards import GuardedModule
-from scrapy_offparse._state import libraries, origins
-from scrapy_offparse._state.refusal import OUTSIDE, refuse
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state.stopping import refuse
 
 
 class _Current(threading.local):
@@ -37,20 +38,29 @@ class Finder:
         self.loaded = 0
         self.is_loaded_at_home: Callable[[str], bool] | None = None
         """Set once jobs run."""
-        self.is_vouched = False
+        self.is_marked = False
         self.acted_unseen = False
+        self._is_forked = setup.is_forked
         origins.claim_packages(setup.packages)
+        for module in origins.user_modules().values() if setup.is_forked else ():
+            if type(module) is ModuleType:
+                module.__class__ = GuardedModule
         for name in setup.unimportable:
-            sys.modules[name] = GuardedModule(name)  # filled by what each job is lent
+            sys.modules[name] = GuardedModule(name)  # filled by what each job is sent
         sys.meta_path.insert(0, self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if self._is_forked and not self.is_marked:
+            self._refuse_import(name, path)
+            return None
         if name in self._files:
             file, modified = self._files[name]
             if origins.modified(file) != modified:
-                refuse(f"uses {name}, whose file has changed since the crawl began")
+                refuse(
+                    Cause.WOULD_DIFFER, f"uses {name}, whose file has changed since the crawl began"
+                )
         elif (
             not self.is_loaded_at_home
             or libraries.is_harmless(name)
@@ -60,20 +70,32 @@ class Finder:
         self.loaded += 1
         return spec_from_file_location(name, file, loader=_Loader(name, file))
 
+    def _refuse_import(self, name: str, path: Sequence[str] | None) -> None:
+        """The file may have changed, and its top level may register things. So the crawling
+        process imports it, and the next worker inherits that.
+        """
+        if not self.is_loaded_at_home or not self._spec_of(name, path):
+            return
+        if GuardedModule.is_watching() or self.is_loaded_at_home(name):
+            refuse(Cause.STALE, f"imports {name}")
+
+    def _spec_of(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        return next(filter(None, others), None)
+
     def _unsurveyed(self, name: str, path: Sequence[str] | None) -> str:
         """The file of a module of the user's that was not loaded when the pool started."""
-        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
+        spec = self._spec_of(name, path)
         file = spec and spec.has_location and spec.origin
         if file and file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_importing():
             self.acted_unseen = True
-            if not self.is_vouched and GuardedModule.is_watching():
-                refuse(f"loads {name}, whose compiled code may act {OUTSIDE}")
+            if not self.is_marked and GuardedModule.is_watching():
+                refuse(Cause.EFFECT, f"loads compiled code of {name}, which may act unseen")
         if not file or not file.endswith(".py") or not origins.is_user_code(name, file):
             return ""
         assert self.is_loaded_at_home
-        if not self.is_vouched and not self.is_loaded_at_home(name):
-            refuse(f"is the first to import {name}", passing=True)
+        if not self.is_marked and not self.is_loaded_at_home(name):
+            refuse(Cause.FIRST_USE, f"is the first to import {name}")
         return file
 
 
@@ -91,9 +113,8 @@ class _Loader(SourceFileLoader):
                 super().exec_module(module)
         finally:
             _current.module = outer
-        if type(module) is not ModuleType:
-            refuse(f"uses {module.__name__}, which changes its own class")
-        module.__class__ = GuardedModule
+        if type(module) is ModuleType:  # no job is sent any other
+            module.__class__ = GuardedModule
 
 
 def _nowhere() -> io.TextIOWrapper:

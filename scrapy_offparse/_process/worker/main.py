@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import gc
+import itertools
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -21,50 +23,74 @@ import psutil
 
 from scrapy_offparse._process.wire import channel, plain
 from scrapy_offparse._process.wire.messages import Refused, Setup
+from scrapy_offparse._process.worker import isolation
+from scrapy_offparse._process.worker.attempts import Attempts
+from scrapy_offparse._process.worker.isolation import Descriptors
 from scrapy_offparse._process.worker.job import Runner
-from scrapy_offparse._state.refusal import NeedsReactor, on_ignored
+from scrapy_offparse._state.stopping import NeedsReactor, on_ignored
 
-# lxml keeps every tag and attribute name that a thread has met until that thread ends.
-_JOBS_PER_THREAD = 100
-_BYTES_PER_THREAD = 16 << 20
-_STACK_BYTES = 16 << 20  # no less than a main thread has; macOS gives others 512 KB
-_JOBS_PER_SAMPLE = 20
+if sys.platform == "linux":
+    import resource
+
+# lxml keeps every tag and attribute name that it has met, and a fork comes to share less and less.
+_JOBS_PER_WORKER, _BYTES_PER_WORKER = 5000, 1 << 30
+_JOBS_PER_COLLECTION = 100
+_PEAK_STEP_KB = 8 << 10
+_JOBS_PER_SAMPLE = 50
 # Collecting is far cheaper between jobs, when little is left to visit.
 _ALLOCATIONS_IN_A_JOB = 100_000
 _NICENESS = 5  # with every core busy, the reactor must not be the one that waits
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG = _M_MXFAST = 1
 
 
-def main(incoming: int, outgoing: int) -> None:
+def forked(inherited: Mapping[str, Any], loop: object, incoming: int, outgoing: int) -> None:
+    """``inherited`` holds the stages' owners."""
+    descriptors = isolation.isolate((incoming, outgoing), loop)
+    main(incoming, outgoing, inherited, descriptors)
+
+
+def main(
+    incoming: int,
+    outgoing: int,
+    inherited: Mapping[str, Any] | None = None,
+    descriptors: Descriptors | None = None,
+) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         # A service manager signals every process, and the crawl needs us for its graceful stop.
         signal.signal(number, lambda *_: None)
     if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # Elsewhere the closing pipe ends us, unless C code that holds the GIL is stuck.
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            # glibc's fast bins only put off merging the many small blocks of a freed tree.
+            ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
     with suppress(OSError, AttributeError):
         os.nice(_NICENESS)
-    with suppress(OSError, RuntimeError):
-        faulthandler.enable()
+    if not descriptors:
+        with suppress(OSError, RuntimeError):
+            faulthandler.enable(2)
     with open(incoming, "rb") as reader, open(outgoing, "wb") as writer:
-        _Server(reader, writer).serve()
+        _Server(reader, writer, descriptors).serve(inherited or {})
 
 
 class _Server:
-    def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
+    def __init__(
+        self, reader: IO[bytes], writer: IO[bytes], descriptors: Descriptors | None
+    ) -> None:
+        self._descriptors = descriptors
         self._writer = writer
         self._jobs: SimpleQueue[list[bytes]] = SimpleQueue()
         self._answers: SimpleQueue[list[bytes]] = SimpleQueue()
         self._asking = threading.Lock()
         self._process = psutil.Process()
         self._is_announced = False
-        self._peak: int | None = None
+        self._peak = 0
         self._memory = 0
         threading.Thread(target=self._read, args=(reader,), daemon=True).start()
 
     def _read(self, reader: IO[bytes]) -> None:
-        with suppress(EOFError, OSError):
+        try:
             while True:
                 kind, *parts = channel.receive(reader)
                 if kind == channel.ANSWER:
@@ -72,7 +98,8 @@ class _Server:
                 else:
                     self._jobs.put(parts)
                 del parts
-        os._exit(0)
+        except BaseException as error:
+            os._exit(0 if isinstance(error, EOFError) else channel.OUR_FAULT)
 
     def _ask(self, question: bytes) -> list[bytes]:
         with self._asking:
@@ -93,11 +120,12 @@ class _Server:
                 channel.send(self._writer, [channel.RESULT, result, b"", usage])
                 os._exit(0)
 
-    def serve(self) -> None:
+    def serve(self, inherited: Mapping[str, Any]) -> None:
+        runner = None
         try:
             setup: Setup = plain.loads(self._jobs.get()[0])
             sys.argv = setup.argv
-            runner = Runner(setup, self._ask, self._send_chunk)
+            runner = Runner(setup, self._ask, self._send_chunk, inherited, self._descriptors)
             for name in setup.preload:
                 with suppress(BaseException):  # the first job to need it reports why
                     import_module(name)
@@ -106,67 +134,61 @@ class _Server:
             gc.freeze()
             gc.set_threshold(_ALLOCATIONS_IN_A_JOB)
             gc.enable()
-            threading.stack_size(_STACK_BYTES)
             channel.send(self._writer, [channel.READY])
-            while True:
-                thread = threading.Thread(
-                    target=self._work, args=(runner, setup.max_memory), name="offparse-job"
-                )
-                thread.start()
-                thread.join()
-        except BaseException:
-            _die()
+            self._work(runner, setup.max_memory)
+        except BaseException as error:
+            if runner:
+                runner.effects.thread.runs_jobs = False
+            if not isinstance(error, BrokenPipeError):
+                stderr = self._descriptors.stderr if self._descriptors else 2
+                os.write(stderr, traceback.format_exc().encode(errors="backslashreplace"))
+        os._exit(channel.OUR_FAULT)
 
-    def _resident(self, *, is_due: bool) -> int:
+    def _own_memory(self, *, is_due: bool) -> int:
         """Reading it takes a while, and unless the peak has risen it has set no record."""
-        peak = _peak_memory()
-        if is_due or peak is None or peak != self._peak:
-            self._peak, self._memory = peak, self._process.memory_info().rss
+        peak = _peak_memory_kb()
+        if is_due or peak is None or peak > self._peak + _PEAK_STEP_KB:
+            self._peak, process = peak or 0, self._process
+            # A fork's resident size includes all that it shares with the crawling process.
+            is_forked = self._descriptors is not None
+            self._memory = (
+                process.memory_full_info().uss if is_forked else process.memory_info().rss
+            )
         return self._memory
 
     def _work(self, runner: Runner, max_memory: int) -> None:
-        jobs = size = 0
-        runner.effects.thread.runs_jobs = True
-        try:
-            while jobs < _JOBS_PER_THREAD and size < _BYTES_PER_THREAD:
-                parts = self._jobs.get()
-                if not self._is_announced:
-                    channel.send(self._writer, [channel.STARTED])
-                start = time.thread_time()
-                jobs, size = jobs + 1, size + len(parts[3])
-                result = runner.run(*parts)
-                del parts
-                memory = self._resident(is_due=jobs % _JOBS_PER_SAMPLE == 1)
-                retiring = channel.SPOILT if runner.is_spoilt else int(0 < max_memory < memory)
-                self._is_announced = not retiring and not self._jobs.empty()
-                seconds = time.thread_time() - start
-                usage = channel.USAGE.pack(memory, seconds, retiring, self._is_announced)
-                channel.send(self._writer, [channel.RESULT, *result, usage])
-                del result
-                if retiring:
-                    runner.effects.thread.runs_jobs = False
-                    os._exit(0)
-                gc.collect(1)
-            gc.collect()
-        except BaseException:  # the pool sees the death, and tries the job again
+        start_over = partial(channel.send, self._writer, [channel.AGAIN])
+        attempts, size = Attempts(runner, self._descriptors, start_over), 0
+        for jobs in itertools.count(1):
+            parts = self._jobs.get()
+            if not self._is_announced:
+                channel.send(self._writer, [channel.STARTED])
+            start, size = time.thread_time(), size + len(parts[3])
+            runner.effects.thread.runs_jobs = True
+            result = attempts.run(*parts)
             runner.effects.thread.runs_jobs = False
-            _die()
+            del parts
+            memory = self._own_memory(is_due=jobs % _JOBS_PER_SAMPLE == 1)
+            is_spoilt = runner.is_spoilt or jobs >= _JOBS_PER_WORKER or size >= _BYTES_PER_WORKER
+            retiring = channel.SPOILT if is_spoilt else int(0 < max_memory < memory)
+            self._is_announced = not retiring and not self._jobs.empty()
+            usage = channel.USAGE.pack(
+                memory, time.thread_time() - start, retiring, self._is_announced
+            )
+            channel.send(self._writer, [channel.RESULT, *result, usage])
+            del result
+            if retiring:
+                os._exit(0)
+            runner.effects.thread.runs_jobs = True  # for the finalisers of what the job has left
+            gc.collect(1 if jobs % _JOBS_PER_COLLECTION else 2)
 
 
-def _peak_memory() -> int | None:
-    if sys.platform == "win32":
+def _peak_memory_kb() -> int | None:
+    if sys.platform != "linux":
         return None
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _unraisable(details: Any) -> None:
     if not isinstance(details.exc_value, NeedsReactor):  # from a finaliser that was stopped
         sys.__unraisablehook__(details)
-
-
-def _die() -> None:
-    if not isinstance(sys.exc_info()[1], BrokenPipeError):
-        traceback.print_exc(file=sys.__stderr__)
-    os._exit(1)

@@ -1,4 +1,4 @@
-"""What a worker keeps between jobs: the pickle of each loan, and the mirror of each table."""
+"""What a worker keeps between jobs: the pickle of each snapshot, and the mirror of each table."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter, thread_time
 
-_LONG_WAIT = 0.04
+from scrapy_offparse import _tuning
 
 
 class Timer:
@@ -25,4 +25,4 @@ class Timer:
         worked = max(0.0, self.worked - sum(part.worked for part in parts))
         elapsed = self.elapsed - sum(part.elapsed for part in parts)
         # A callback that sleeps would hold the reactor up too. A short wait is likely for a core.
-        return elapsed if elapsed > max(_LONG_WAIT, 10 * worked) else worked
+        return elapsed if elapsed > max(_tuning.LONG_WAIT, 10 * worked) else worked

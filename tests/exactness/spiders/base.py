@@ -10,6 +10,19 @@ def told(response, value=None, **fields):
     return {"case": case, "lap": int(lap[-1]), "value": value, **fields, "at": here()}
 
 
+def case_of(response):
+    return response.url.rpartition("&case_")[2]
+
+
+class Component:
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+
 class Laps(scrapy.Spider):
     """Sends each start URL to every ``case_`` method, once in each lap.
 

@@ -15,7 +15,7 @@ from scrapy import Spider, signals
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.utils.asyncio import call_later
 
-from scrapy_offparse import in_worker
+from scrapy_offparse import in_worker, on_reactor
 from tests.spiders import shelf
 from tests.spiders.common import Cases, case_item, number
 
@@ -126,6 +126,20 @@ class Reader:
 class Asker(BaseSpiderMiddleware):
     def get_processed_item(self, item, response):
         return {**item, "asked": self.crawler.spider.position()} if "row" in item else item
+
+
+class AskerOnReactor(Asker):
+    @on_reactor
+    def get_processed_item(self, item, response):
+        return super().get_processed_item(item, response)
+
+
+class Asked(Corners):
+    custom_settings = {"SPIDER_MIDDLEWARES": {AskerOnReactor: 1}, "ITEM_PIPELINES": {Reader: 1}}
+
+    @classmethod
+    def cases(cls):
+        return ["case_read_by_a_pipeline", "case_read_through_a_method"]
 
 
 class Vouched(Cases):

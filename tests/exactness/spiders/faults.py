@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+from importlib import import_module
 from pathlib import Path
 
 import scrapy
@@ -63,7 +64,12 @@ class Closes(scrapy.Spider):
         yield item(response)
 
 
-class Borrowing(Laps, OffloadSpider):
+class Inheriting(Laps, OffloadSpider):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        for name in ("pricetags", "shelftags"):  # a fork leaves a first import to the reactor
+            import_module(name)
+
     def case_installed(self, response):
         import pricetags
 

@@ -147,6 +147,17 @@ class Enough(scrapy.Spider):
         return self.is_done
 
 
-class EnoughByName(Enough):
-    def scraped(self):
-        setattr(self, "".join(["is_", "done"]), True)
+class EnoughOnlyHere(scrapy.Spider):
+    """No guard sees why it goes on for ever in a worker."""
+
+    name = "enough-here"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.pid = here()[0]
+
+    def parse(self, response):
+        for row in itertools.count():
+            if row == 50 and here()[0] == self.pid:
+                return
+            yield {"row": row, "at": here()}

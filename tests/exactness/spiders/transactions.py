@@ -419,3 +419,14 @@ class Watched(Laps, OffloadSpider):
             self.last_words.append("bye")
             yield told(response)
             raise CloseSpider("enough")
+
+
+class StampOnReactor(Stamp):
+    @on_reactor
+    async def process_spider_output(self, response, result):
+        async for output in super().process_spider_output(response, result):
+            yield output
+
+
+class WatchedFromTheReactor(Watched):
+    custom_settings = {"SPIDER_MIDDLEWARES": {StampOnReactor: 950}}

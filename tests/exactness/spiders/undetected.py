@@ -1,18 +1,12 @@
-import mimetypes
 import os
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 from tests.exactness.spiders.base import Laps, told
 
-
-class Meddle:
-    async def process_spider_output(self, response, result):
-        async for output in result:
-            output["checked"] = True
-            if output["case"] == "case_edited_tree":
-                output["value"] = response.css("aside::text").get()
-            yield output
+if find_spec("tills"):
+    import tills
 
 
 class Rewrite:
@@ -24,32 +18,21 @@ class Rewrite:
 
 class Undetected(Laps):
     # With one item at a time, stock Scrapy's callback runs only a few items ahead of the pipelines.
-    custom_settings = {
-        "SPIDER_MIDDLEWARES": {Meddle: 950},
-        "ITEM_PIPELINES": {Rewrite: 1},
-        "CONCURRENT_ITEMS": 1,
-    }
+    custom_settings = {"ITEM_PIPELINES": {Rewrite: 1}, "CONCURRENT_ITEMS": 1}
+    apart = ("rewritten_file",)
 
     def __init__(self, **arguments):
-        from receipts import Receipt
-
         super().__init__(**arguments)
-        self.receipt = Receipt()
-        self.receipt.note = "kept"
         self.identity = [os.getpid(), threading.current_thread().name]
-
         self.order = " ".join({f"size {index}" for index in range(40)})
 
     async def start(self):
-        mimetypes.add_type("text/x-price-list", ".pricelist")
+        tills.basket("first").append("added")
         async for request in super().start():
             yield request
 
-    def case_library_state(self, response):
-        yield told(response, mimetypes.guess_type("spring.pricelist")[0])
-
-    def case_lossy_pickling(self, response):
-        yield told(response, self.receipt.note)
+    def case_bounded_cache(self, response):
+        yield told(response, [*tills.basket("first")])
 
     def case_rewritten_file(self, response):
         for _ in range(20):
@@ -58,15 +41,6 @@ class Undetected(Laps):
 
     def case_set_order(self, response):
         yield told(response, " ".join({f"size {index}" for index in range(40)}) == self.order)
-
-    def case_read_after_yield(self, response):
-        first = told(response, "first")
-        yield first
-        yield told(response, first.get("checked", False))
-
-    def case_edited_tree(self, response):
-        response.css("aside").drop()
-        yield told(response)
 
     def case_identity(self, response):
         yield told(response, [os.getpid(), threading.current_thread().name] == self.identity)

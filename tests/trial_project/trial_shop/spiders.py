@@ -1,5 +1,4 @@
 import json
-import mimetypes
 import sys
 import time
 from urllib.request import urlopen
@@ -132,20 +131,74 @@ class Anchored(Spider):
         print("MIXIN", self.settings.get("OFFPARSE_POOL"), isinstance(self, OffloadSpider))
 
 
+class Stocked(Spider):
+    name = "stocked"
+    custom_settings = {
+        "FEEDS": {
+            "items.csv": {"format": "csv", "overwrite": True},
+            "items.own": {"format": "own"},
+        },
+        "FEED_EXPORTERS": {"own": "trial_shop.pipelines.CopyingExporter"},
+        "ITEM_PIPELINES": {
+            "trial_shop.pipelines.Clean": 1,
+            "trial_shop.pipelines.Unique": 2,
+            "trial_shop.pipelines.Database": 3,
+            "trial_shop.pipelines.Last": 4,
+        },
+        "SPIDER_MIDDLEWARES": {"trial_shop.pipelines.Stamp": 543},
+    }
+
+    async def start(self):
+        yield Request(f"{self.site}/page/0")
+
+    def parse(self, response):
+        yield {"title": response.css("h1::text").get()}
+        yield {"title": "on every page"}
+        yield from response.follow_all(css="a")
+
+
+class Sly(Stocked):
+    name = "sly"
+    custom_settings = {
+        "ITEM_PIPELINES": {
+            "trial_shop.pipelines.Clean": 1,
+            "trial_shop.pipelines.Rare": 2,
+            "trial_shop.pipelines.AtClose": 3,
+            "trial_shop.pipelines.ThroughTheSpider": 4,
+            "trial_shop.at_import.Pipeline": 5,
+        }
+    }
+
+    def parse(self, response):
+        if not hasattr(self, "journal"):
+            self.journal = open("journal.txt", "ab", buffering=0)  # noqa: SIM115
+        yield from super().parse(response)
+
+
+class Held(Stocked):
+    name = "held"
+    custom_settings = {"ITEM_PIPELINES": {"trial_shop.pipelines.Slow": 1}}
+
+    def parse(self, response):
+        yield {"title": response.url}
+        yield from response.follow_all(f"/page/plain{number}" for number in range(25))
+
+
 class HiddenState(OffloadSpider):
-    """Reads state that lives in a standard-library module of the main process."""
+    """Depends on the pool, as no real spider should."""
 
     name = "hidden_state"
     custom_settings = {"ADDONS": {"scrapy_offparse.Addon": 500}, "OFFPARSE_POOL": "process"}
 
     async def start(self):
-        mimetypes.add_type("text/x-shop", ".shop")
         for number in range(6):
             yield Request(f"{self.site}/hostile?{number}")
 
     def parse(self, response):
-        kind = mimetypes.guess_type("list.shop")[0]
-        yield {response.text: kind}
+        is_process = (
+            self.settings["OFFPARSE_ENABLED"] and self.settings["OFFPARSE_POOL"] != "thread"
+        )
+        yield {response.text: None if is_process else "text/x-shop"}
 
 
 class Piped(Spider):

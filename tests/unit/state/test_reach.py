@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 from scrapy.settings import Settings
 
@@ -49,8 +47,7 @@ def module(user_module):
 
 def reach_of(module, *code):
     spider = module.Shop(seen=set(), last=None, deep=1, elsewhere=2)
-    spider.crawler = SimpleNamespace(settings=Settings({"SHOP_KEY": 1}))
-    reach = Reach(spider)
+    reach = Reach({SPIDER: spider}, Settings({"SHOP_KEY": 1}))
     for each in code:
         reach.add_code(each)
     reach.settle()
@@ -68,7 +65,7 @@ def test_only_what_a_callback_mentions_is_reached(module):
     assert names(reach, SETTINGS) == {"SHOP_KEY"}
 
 
-def test_an_attribute_that_is_only_assigned_is_not_lent(module):
+def test_an_attribute_that_is_only_assigned_is_not_sent(module):
     assert names(reach_of(module, module.Shop.parse), SPIDER) == {"seen"}
 
 
@@ -89,7 +86,7 @@ def test_more_code_reaches_more(module):
 
 def test_a_message_points_at_the_write_and_not_at_the_first_mention(module):
     line = SOURCE.splitlines().index("            self.seen.add(1)") + 1
-    assert reach_of(module, module.Shop.parse).site_of("seen").endswith(f".py:{line})")
+    assert reach_of(module, module.Shop.parse).site_of("seen").endswith(f".py:{line}")
 
 
 def test_looking_at_a_type_is_told_from_naming_it(module):

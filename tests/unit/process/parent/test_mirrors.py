@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from scrapy_offparse._process.parent.mirrors import Mirror
-from scrapy_offparse._process.parent.pool import _Worker
+from scrapy_offparse._process.parent.supervision import Supervised
 from scrapy_offparse._process.worker.store import Store
 
 
@@ -12,7 +12,7 @@ class Follower:
     """One worker's copy, fed as the pool feeds it."""
 
     def __init__(self, mirror):
-        self._mirror, self._worker, self._store = mirror, _Worker(None), Store()
+        self._mirror, self._worker, self._store = mirror, Supervised(None, 0), Store()
 
     def table(self):
         parts = self._worker.updates([self._mirror.current()])

@@ -5,13 +5,17 @@ from queue import SimpleQueue
 
 import pytest
 
+from scrapy_offparse import _tuning
 from scrapy_offparse._process.parent import pool as pools
-from scrapy_offparse._process.parent.pool import End, Job, Pool, Shared
+from scrapy_offparse._process.parent.jobs import End, Job, Shared
+from scrapy_offparse._process.parent.pool import Pool
 from scrapy_offparse._process.wire import channel
 from tests.crawling import wait_until
 
 
 class ScriptedChild:
+    is_forked = lacks_threads = is_broken = False
+
     def __init__(self):
         self._inbox, self._is_killed = SimpleQueue(), threading.Event()
         self._messages = self._work()
@@ -61,15 +65,29 @@ class ScriptedChild:
     def has_exited(self):
         return False
 
-    is_stopped = has_exited
+    is_stopped = is_asleep = has_exited
+
+
+class SleepingFork(ScriptedChild):
+    is_forked = True
+
+    def is_asleep(self):
+        return True
+
+    def waits_for_a_lock(self, for_good):
+        return False
+
+
+class SleepingForkOfThreads(SleepingFork):
+    lacks_threads = True
 
 
 class Bench:
     """A pool of one worker, and its observer."""
 
-    def __init__(self, timeout):
+    def __init__(self, timeout, child, **options):
         self.events, self.ends = [], {}
-        self.pool = Pool(timeout, b"", self)
+        self.pool = Pool(timeout, b"", self, lambda stopping: child(), **options)
         self.pool.grow_to(1)
 
     def worker_started(self):
@@ -81,8 +99,8 @@ class Bench:
     def pool_failed(self, cause):
         self.events.append(cause)
 
-    def submit(self, word, group=b"", shared=()):
-        job = Job(group, list(shared), [word])
+    def submit(self, word, group=b"", shared=(), **fields):
+        job = Job(group, list(shared), [word], **fields)
         job.on_end = self.ends.setdefault(job, []).append
         job.on_question = lambda question, answer, is_first: answer(question.upper(), [])
         self.pool.submit(job)
@@ -100,10 +118,11 @@ class Bench:
 @pytest.fixture
 def start(monkeypatch):
     benches = []
+    monkeypatch.setattr(pools, "usable_cpus", lambda: 1)
+    monkeypatch.setattr(_tuning, "TICK", 0.01)
 
-    def make(timeout=0, child=ScriptedChild):
-        monkeypatch.setattr(pools, "Child", child)
-        benches.append(Bench(timeout))
+    def make(timeout=0, child=ScriptedChild, **options):
+        benches.append(Bench(timeout, child, **options))
         return benches[-1]
 
     yield make
@@ -130,14 +149,14 @@ def test_a_job_that_kills_two_workers_ends_and_the_one_behind_it_is_blameless(st
 
 
 def test_an_endless_job_is_not_tried_again(start):
-    bench = start(timeout=1)
+    bench = start(timeout=0.3)
     assert bench.run(b"hang", b"a")[1] == [End.TIMED_OUT, End.DONE]
     assert bench.events == ["started", "timed_out", "started"]
 
 
 @pytest.mark.parametrize(("word", "why"), [(b"hang", "timed_out"), (b"die", "crashed")])
 def test_a_workers_end_is_reported_before_its_jobs(start, word, why):
-    bench, job, last_events = start(timeout=1), Job(b"", [], [word]), []
+    bench, job, last_events = start(timeout=0.3), Job(b"", [], [word]), []
     job.on_end = lambda end: last_events.append(bench.events[-1])
     bench.pool.submit(job)
     assert wait_until(lambda: last_events) == [why]
@@ -187,3 +206,62 @@ def test_stopping_ends_every_job_and_thread(start):
     assert End.DONE not in list(map(bench.end_of, jobs))
     wait_until(lambda: set(threading.enumerate()) <= before)
     assert bench.events == ["started"]
+
+
+@pytest.mark.parametrize(
+    ("child", "fields", "end"),
+    [
+        (SleepingFork, {}, End.TIMED_OUT),
+        (SleepingForkOfThreads, {}, End.STUCK),
+        (SleepingForkOfThreads, {"is_marked": True}, End.TIMED_OUT),
+        (SleepingFork, {"times_out": False}, End.STUCK),
+    ],
+)
+def test_a_sleeping_job_times_out_only_if_forking_cannot_be_why(
+    start, monkeypatch, child, fields, end
+):
+    monkeypatch.setattr(_tuning, "WAIT_FOR_IDLE_JOB", 0.3)
+    bench = start(timeout=0.3, child=child)
+    assert bench.run(b"hang", **fields)[1] == [end]
+    assert ("timed_out" in bench.events) == (end is End.TIMED_OUT)
+
+
+def test_a_job_that_no_worker_lives_to_begin_is_not_blamed(start):
+    class Mayfly(ScriptedChild):
+        def _work(self):
+            self._inbox.get()
+            yield [channel.READY]
+            self._inbox.get()
+
+    (job,), ends = start(child=Mayfly).run(b"a")
+    assert (ends, job.deaths) == ([End.BROKEN], [])
+
+
+def test_pools_take_turns_at_the_only_cpu(start, monkeypatch):
+    monkeypatch.setattr(_tuning, "TURN", 0.2)
+    alive, counts = set(), []
+
+    class Counted(ScriptedChild):
+        def __init__(self):
+            super().__init__()
+            alive.add(self)
+            counts.append(len(alive))
+
+        def reap(self):
+            alive.remove(self)
+            return "exit status 0"
+
+    benches = [start(child=Counted, shares_cpus=True) for _ in range(3)]
+    for _ in range(2):
+        jobs = [bench.submit(b"a") for bench in benches]
+        assert list(map(Bench.end_of, benches, jobs)) == [End.DONE] * 3
+    assert set(counts) == {1}
+    assert {event for bench in benches for event in bench.events} == {"started"}
+
+
+def test_another_pools_endless_job_holds_no_page_for_good(start, monkeypatch):
+    monkeypatch.setattr(_tuning, "WAIT_FOR_SLOW_WORKER", 0.3)
+    first = start(shares_cpus=True)
+    wait_until(lambda: first.pool.ready)
+    first.submit(b"hang")
+    assert start(shares_cpus=True).run(b"a")[1] == [End.NOT_RUN]

@@ -4,7 +4,8 @@ import pytest
 from scrapy import Spider
 from scrapy.settings import Settings
 
-from scrapy_offparse._process.parent.lender import Lender
+from scrapy_offparse._process.parent.side import ParentSide
+from scrapy_offparse._state.places import SPIDER
 
 
 class Shop(Spider):
@@ -19,7 +20,7 @@ class Shop(Spider):
 def new_side():
     spider = Shop()
     spider.crawler = SimpleNamespace(settings=Settings(), stats=SimpleNamespace())
-    return Lender(spider, [])
+    return ParentSide(spider.crawler, {SPIDER: spider}, [])
 
 
 @pytest.fixture

@@ -1,14 +1,32 @@
+import collections
 import dataclasses
+import datetime
+import decimal
 import json
+import pathlib
+import random
+import re
 import threading
+import time
 from types import SimpleNamespace
 
+import attrs
 import pytest
-from scrapy import Request
+from scrapy import Field, Item, Request
 from scrapy.http import HtmlResponse
 
-from scrapy_offparse._process.wire.pickling import CannotTravel, Known, dump, pack, unpack
-from scrapy_offparse._state.refusal import NeedsReactor, refusals
+from scrapy_offparse._process.wire.pickling import (
+    CannotCopy,
+    Known,
+    RefusedCode,
+    dump,
+    pack,
+    unpack,
+)
+from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._state.stopping import NeedsReactor, refusals
+
+SHELL = Reason(Cause.EFFECT, "opens a shell")
 
 
 @pytest.fixture
@@ -17,13 +35,16 @@ def cross(here, there):
 
 
 def test_the_spider_and_its_methods_become_the_other_sides(cross, here, there):
-    spider = here.spider
+    spider = here.owners["self"]
     request = Request("http://a.test/", spider.renamed, errback=spider.parse, headers={"A": "b"})
     request.meta.update(spider=spider, settings=spider.crawler.settings)
     copy = cross(request)
-    assert (copy.callback, copy.errback) == (there.spider.renamed, there.spider.parse)
-    assert copy.meta["spider"] is there.spider
-    assert copy.meta["settings"] is there.spider.crawler.settings
+    assert (copy.callback, copy.errback) == (
+        there.owners["self"].renamed,
+        there.owners["self"].parse,
+    )
+    assert copy.meta["spider"] is there.owners["self"]
+    assert copy.meta["settings"] is there.owners["self"].crawler.settings
     assert copy.headers["a"] == b"b"
 
 
@@ -50,14 +71,14 @@ def test_library_code_and_sentinels_keep_their_identity(cross):
 def test_what_was_lent_comes_back_as_the_original(here, there):
     inner = [1]
     parcel = pack(here, {"inner": inner})
-    borrowed, received = unpack(there, parcel.data)
+    copied, received = unpack(there, parcel.data)
     ours, theirs, referred = Known(), Known(), set()
-    ours.add("loan", parcel.objects)
-    theirs.add("loan", received.objects)
-    answer = pack(there, [borrowed["inner"], [1]], theirs, referred=referred)
+    ours.add("cache", parcel.objects)
+    theirs.add("cache", received.objects)
+    answer = pack(there, [copied["inner"], [1]], theirs, referred=referred)
     same, equal = unpack(here, answer.data, ours)[0]
     assert same is inner and equal is not inner
-    assert referred == {id(borrowed["inner"])}
+    assert referred == {id(copied["inner"])}
 
 
 def test_what_is_tied_to_a_process_or_a_page_has_no_pickle(here):
@@ -81,17 +102,67 @@ class Forgetful:
 @pytest.mark.parametrize(("cls", "reason"), [(Finalised, "__del__"), (Forgetful, "its own way")])
 def test_an_inexact_copy_is_refused_on_request(cross, cls, reason):
     assert type(cross(cls())) is cls
-    with pytest.raises(CannotTravel, match=reason):
+    with pytest.raises(CannotCopy, match=reason):
         cross(cls(), exact=True)
 
 
 def test_a_function_that_is_objected_to_stops_only_the_job_that_calls_it(cross):
-    stub = cross(lambda: 1, vetting=SimpleNamespace(of_function=lambda _: "opens a shell"))
+    stub = cross(
+        lambda: 1, vetting=SimpleNamespace(of_function=lambda _: SHELL, of_library=lambda _: None)
+    )
     with pytest.raises(NeedsReactor, match="opens a shell"):
         stub()
     refusals.clear()
 
 
 def test_a_library_that_is_objected_to_does_not_travel(cross):
-    with pytest.raises(CannotTravel, match="uses json"):
-        cross(json.loads, vetting=SimpleNamespace(of_library=lambda name: f"uses {name}"))
+    with pytest.raises(RefusedCode, match="opens a shell"):
+        cross(json.loads, vetting=SimpleNamespace(of_library=lambda name: SHELL))
+
+
+class Product(Item):
+    name = Field()
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Price:
+    amount: int
+
+
+@attrs.define
+class Offer:
+    price: Price
+
+
+class Day(datetime.date):
+    pass
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(Product(name="a"), Offer(Price(1)), Day(2020, 1, 2), datetime.datetime(2020, 1, 2)),
+        *(decimal.Decimal("1.0"), pathlib.Path("a"), re.compile("a"), time.gmtime(0), bytearray(2)),
+        *(collections.defaultdict(list, a=[1]), collections.Counter("aab")),
+        *(collections.OrderedDict(b=1, a=2), collections.deque([1], 3), KeyError("a")),
+    ],
+    ids=repr,
+)
+def test_common_values_travel(cross, value):
+    copy = cross(value, exact=True)
+    assert (type(copy), repr(copy)) == (type(value), repr(value))
+
+
+def test_an_attribute_that_a_base_class_would_drop_is_refused(cross):
+    day = Day(2020, 1, 2)
+    day.note = "holiday"
+    with pytest.raises(CannotCopy, match="Day"):
+        cross(day, exact=True)
+
+
+@pytest.mark.parametrize("size", [2, 4, 10, 18, 40])
+def test_a_set_keeps_its_order(cross, size):
+    draw = random.Random(size)
+    for _ in range(20):
+        members = {draw.randrange(10**6) for _ in range(size)}
+        assert list(cross(members, exact=True)) == list(members)

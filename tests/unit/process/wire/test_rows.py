@@ -43,8 +43,8 @@ def described(request):
 
 @pytest.fixture
 def cross(here):
-    def restored(outputs, lent=()):
-        rest, rows, _ = Tabulator().tabulate(outputs, lent, fingerprints=True)
+    def restored(outputs, sent=()):
+        rest, rows, _ = Tabulator().tabulate(outputs, sent, fingerprints=True)
         rest, rows = unpack(here, pack(here, (rest, rows)).data)[0]
         recording = Recording(rest)
         rows.restore(recording, fingerprints=True)
@@ -55,7 +55,7 @@ def cross(here):
 
 def test_plain_requests_go_as_rows_and_all_come_back_the_same(cross, here):
     requests = [Request(**{"url": URL, **options}) for options in ROWS + OBJECTS]
-    requests += [JsonRequest(URL), Request(URL, here.spider.parse)]
+    requests += [JsonRequest(URL), Request(URL, here.owners["self"].parse)]
     rows, (*copies, item) = cross([*requests, {"a": 1}])
     assert rows == {*range(len(ROWS)), len(requests) - 1}
     assert list(map(described, copies)) == list(map(described, requests))
@@ -63,9 +63,9 @@ def test_plain_requests_go_as_rows_and_all_come_back_the_same(cross, here):
 
 
 def test_a_request_that_is_held_elsewhere_is_no_row(cross):
-    lent, own = Request(URL), Request(URL)
-    assert cross([lent, own], lent={id(lent)})[0] == {1}
-    assert cross([lent, own], lent=None)[0] == set()
+    sent, own = Request(URL), Request(URL)
+    assert cross([sent, own], sent={id(sent)})[0] == {1}
+    assert cross([sent, own], sent=None)[0] == set()
 
 
 def test_a_fingerprint_is_that_of_the_request_as_it_is_now(cross):

@@ -1,0 +1,80 @@
+"""The steps between a callback and the pipelines, and how one crawl's are taken over.
+
+Each is replaced on the crawl's own object. No class is touched.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.pipelines import ItemPipelineManager
+
+Chain = Callable[[Response, Any], Awaitable[Any]]
+"""Passes a callback's output to the spider middlewares, and gives theirs."""
+
+
+def output_hooks(crawler: Crawler) -> list[tuple[Any, ...]]:
+    """Nearest to the spider first. Older Scrapy has two for some: for plain and async input."""
+    entries: Any = crawler.engine.scraper.spidermw.methods["process_spider_output"]
+    return [each if type(each) is tuple else (each,) for each in entries if each]
+
+
+def takes_sync_output(crawler: Crawler) -> bool:
+    """Older Scrapy passes a plain generator on as it is, and allows hooks that need one."""
+    return any(not inspect.isasyncgenfunction(pair[0]) for pair in output_hooks(crawler))
+
+
+def hook_takes_spider(crawler: Crawler, hook: Any) -> bool:
+    return hook in crawler.engine.scraper.spidermw._mw_methods_requiring_spider
+
+
+def replace_chain(crawler: Crawler, make: Callable[[Chain], Chain]) -> None:
+    manager: Any = crawler.engine.scraper.spidermw
+    manager._process_callback_output = make(manager._process_callback_output)
+
+
+def chain_self_test(crawler: Crawler) -> bool:
+    manager = crawler.engine.scraper.spidermw
+    outer = manager.scrape_response_async.__code__
+    codes = filter(inspect.iscode, (outer, *outer.co_consts))  # older Scrapy calls it in a closure
+    is_called = any("_process_callback_output" in code.co_names for code in codes)
+    hooks = [hook for pair in output_hooks(crawler) for hook in pair]
+    return (
+        is_called
+        and inspect.iscoroutinefunction(manager._process_callback_output)
+        and all(callable(hook) and type(hook_takes_spider(crawler, hook)) is bool for hook in hooks)
+    )
+
+
+def item_hooks(crawler: Crawler) -> list[Any]:
+    """Each pipeline's ``process_item``. Empty if the project has a processor of its own."""
+    manager = crawler.engine.scraper.itemproc
+    return list(manager.methods["process_item"]) if type(manager) is ItemPipelineManager else []
+
+
+def pipeline_takes_spider(crawler: Crawler, hook: Any) -> bool:
+    return hook in crawler.engine.scraper.itemproc._mw_methods_requiring_spider
+
+
+def processor_for(crawler: Crawler, hooks: Sequence[Any]) -> Callable[[Any], Awaitable[Any]]:
+    """Scrapy's own way through some of the pipelines."""
+    manager = copy.copy(crawler.engine.scraper.itemproc)
+    vars(manager).pop("process_item_async", None)
+    manager.methods = {"process_item": hooks}  # type: ignore[dict-item]
+    return manager.process_item_async
+
+
+def replace_processor(crawler: Crawler, processor: Callable[[Any], Awaitable[Any]]) -> None:
+    vars(crawler.engine.scraper.itemproc)["process_item_async"] = processor
+
+
+def processor_self_test(crawler: Crawler) -> bool:
+    scraper = crawler.engine.scraper
+    is_called = "process_item_async" in scraper.start_itemproc_async.__code__.co_names
+    hooks = item_hooks(crawler)
+    return is_called and all(type(pipeline_takes_spider(crawler, hook)) is bool for hook in hooks)

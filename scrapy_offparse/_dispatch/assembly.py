@@ -1,0 +1,236 @@
+"""Makes the parts for one crawl, hands each what it needs, and ends them."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from scrapy import Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+from scrapy.utils.asyncio import is_asyncio_available
+
+from scrapy_offparse import _machine
+from scrapy_offparse._analysis import origins
+from scrapy_offparse._compat import (
+    decompression,
+    engine,
+    http,
+    output,
+    parts,
+    requests,
+    runtime,
+    scraper,
+    spiders,
+)
+from scrapy_offparse._compat.scraper import Chain
+from scrapy_offparse._config import THREAD, Config, is_enabled
+from scrapy_offparse._dispatch import collector, setup, summary
+from scrapy_offparse._dispatch.backpressure.budget import Budget
+from scrapy_offparse._dispatch.backpressure.gate import CallbackGate
+from scrapy_offparse._dispatch.backpressure.pacing import Pacing
+from scrapy_offparse._dispatch.hooks.downloads import DownloadHooks
+from scrapy_offparse._dispatch.hooks.handoff import HandOff
+from scrapy_offparse._dispatch.hooks.item_tasks import ItemTasks
+from scrapy_offparse._dispatch.policy.costs import Load
+from scrapy_offparse._dispatch.policy.placement import Placement
+from scrapy_offparse._dispatch.policy.prebuilding import Prebuilding
+from scrapy_offparse._dispatch.policy.project import Project
+from scrapy_offparse._dispatch.run.checker import Checker
+from scrapy_offparse._dispatch.run.delivery import Delivery
+from scrapy_offparse._dispatch.run.failures import Failures
+from scrapy_offparse._dispatch.run.functions import Functions
+from scrapy_offparse._dispatch.run.in_worker import InWorker
+from scrapy_offparse._dispatch.run.objections import Objections
+from scrapy_offparse._dispatch.run.on_reactor import OnReactor
+from scrapy_offparse._dispatch.run.pipelines import Pipelines
+from scrapy_offparse._dispatch.run.replays import Replays
+from scrapy_offparse._dispatch.run.rules import Rules
+from scrapy_offparse._dispatch.run.runner import PlanRunner
+from scrapy_offparse._dispatch.run.texts import ReadyTexts
+from scrapy_offparse._dispatch.run.threads import InThread
+from scrapy_offparse._dispatch.run.workers import Workers
+from scrapy_offparse._links import extraction, quick
+from scrapy_offparse._output.observers import Observers
+from scrapy_offparse._process.parent import forking
+from scrapy_offparse._process.parent.client import Client
+from scrapy_offparse._state.randomness import Unseeded
+from scrapy_offparse._stats import Reporter
+from scrapy_offparse._threads.pool import Threads, ThreadSafeStats
+
+_WORKER = "scrapy_offparse._process.worker.main"
+
+
+class Assembly:
+    def __init__(self, crawler: Crawler) -> None:
+        if not is_enabled(crawler.settings):
+            raise NotConfigured
+        config = self._config = Config.from_settings(crawler.settings)
+        if not parts.passes("scrapy-offparse", http.self_test, spiders.self_test):
+            raise NotConfigured
+        self._crawler, self._stats = crawler, crawler.stats
+        reporter = self.reporter = Reporter(crawler)
+        self._wants_callbacks = setup.takes_callbacks(crawler, config, reporter)
+        setup.warn_of_unknown_settings(crawler.settings, reporter)
+        load = self._load = Load()
+        budget, has_mixin = Budget(config, reporter), setup.has_mixin(crawler)
+        self._threads = Threads(config.threads, reporter)
+        self._prebuilding = Prebuilding(config, reporter, load)
+        in_thread = self._in_thread = InThread(self._threads, budget, self._prebuilding)
+        workers = self._workers = Workers(config, reporter, budget, in_thread)
+        placement = self._placement = Placement(config, workers, load, has_threads=has_mixin)
+        self.downloads = DownloadHooks(
+            crawler, config, placement, load, budget, in_thread, reporter
+        )
+        self.functions = Functions(config, workers, in_thread, reporter)
+        self._pipelines: Pipelines | None = None
+        self._has_started = self._is_closed = False
+        if has_mixin:
+            guarded: Any = ThreadSafeStats(self._stats, self._threads.loop)
+            crawler.stats = guarded
+        crawler.signals.connect(self._open, signals.spider_opened)
+        crawler.signals.connect(self._sum_up, signals.spider_closed)
+        crawler.signals.connect(self._note_start, signals.engine_started)
+        crawler.signals.connect(self._close, signals.engine_stopped)
+
+    def _open(self, spider: Spider) -> None:
+        config, crawler = self._config, self._crawler
+        tests = partial(engine.hooks_self_test, crawler), partial(scraper.chain_self_test, crawler)
+        project = None
+        if self._wants_callbacks and parts.passes("Moving callbacks", *tests):
+            self._claim_packages(spider)
+            can_skip = partial(scraper.processor_self_test, crawler)
+            with self.reporter.own_work():
+                project = Project(crawler, has_pipelines=parts.passes("Moving pipelines", can_skip))
+        if parts.passes("Quick decompression", partial(decompression.self_test, crawler)):
+            decompression.speed_up(crawler)
+        parts.passes("Sparing tasks", self._spare_tasks)
+        if not _machine.has_addresses_for(2 * config.threads):
+            self._threads.give_up("the address space is capped too tightly")
+        elif project and config.pool != THREAD and not config.is_debugging:
+            self._enable_workers(project)
+        collector.freeze(self)
+        summary.say_what_is_on(self.reporter, config, has_workers=self._workers.are_possible)
+        if project:
+            self._take_callbacks(spider, project)
+
+    def _spare_tasks(self) -> bool:
+        """False if this Scrapy is not as we know it."""
+        crawler = self._crawler
+        if is_asyncio_available() and output.is_replaceable(crawler):
+            if not output.self_test(crawler):
+                return False
+            ItemTasks(crawler, scraper.item_hooks(crawler))
+        return True
+
+    def _claim_packages(self, spider: Spider) -> None:
+        modules = self._crawler.settings.getlist("SPIDER_MODULES")
+        origins.claim_packages([type(spider).__module__, *modules])
+
+    def _enable_workers(self, project: Project) -> None:
+        in_bulk = parts.passes("Making requests in bulk", requests.self_test, quick.self_test)
+        self._workers.is_quick = in_bulk
+        extraction.scrapy_is_known()  # so that it warns here, once, and not in each worker
+        if parts.passes("The process pool", runtime.self_test):
+            self._workers.enable(partial(self._make_client, project), forks=forking.is_possible())
+
+    def _make_client(self, project: Project) -> Client:
+        # A crawl that never needs a worker doesn't pay for this import.
+        main = import_module(_WORKER).forked if forking.is_possible() else None
+        return Client(
+            self._crawler,
+            project.owners,
+            self._config,
+            self.reporter,
+            self._threads.loop,
+            [self._stats],
+            makes_rows=self._workers.is_quick,
+            forked_main=main,
+        )
+
+    def _take_callbacks(self, spider: Spider, project: Project) -> None:
+        config, crawler, reporter = self._config, self._crawler, self.reporter
+        placement, workers, in_thread = self._placement, self._workers, self._in_thread
+        observers, has_workers = Observers(crawler), workers.are_possible
+        placement.project = project
+        delivery = Delivery(
+            crawler, reporter, observers, sifts=has_workers, makes_rows=workers.is_quick
+        )
+        stages = project.pipelines
+        is_needed = has_workers or any(stage.is_marked for stage in stages)
+        pipelines = Pipelines(
+            crawler, stages if is_needed else (), self.functions, is_timed=has_workers
+        )
+        self._pipelines = pipelines
+        rules = Rules(
+            spider, config, self._load, workers, in_thread, self.functions, delivery, reporter
+        )
+        on_reactor = OnReactor(placement, workers, rules, delivery, reporter)
+        checker = Checker(
+            config, self._stats, workers, pipelines, reporter, has_hooks=observers.has_hooks
+        )
+        crawler.signals.connect(checker.finish, signals.spider_closed)
+        in_worker = InWorker(
+            workers,
+            placement,
+            Objections(crawler, project.owners, observers, Unseeded()),
+            checker,
+            Failures(placement, workers, reporter),
+            delivery,
+            ReadyTexts(crawler, reporter),
+            Pacing(crawler, has_workers=has_workers),
+            reporter,
+        )
+
+        moves_pipelines = has_workers and stages and stages[0].owner and is_asyncio_available()
+        gate = CallbackGate() if moves_pipelines else None
+
+        def make_runner(chain: Chain) -> PlanRunner:
+            return PlanRunner(
+                chain,
+                on_reactor,
+                in_thread,
+                in_worker,
+                rules,
+                pipelines,
+                reporter,
+                gate,
+                in_order=config.in_order,
+                needs_sync_output=scraper.takes_sync_output(crawler),
+            )
+
+        replays = None
+        if gate:
+            replays = Replays(
+                spider,
+                placement,
+                on_reactor,
+                in_worker,
+                pipelines,
+                observers,
+                gate,
+                weighs_cost=not config.offload_all,
+            )
+        HandOff(spider, placement, make_runner, on_reactor, in_thread.put_off, replays, gate)
+        self.downloads.is_handing_over = True
+
+    def _note_start(self) -> None:
+        self._has_started = True
+
+    def _sum_up(self) -> None:
+        if self._pipelines:
+            self._pipelines.note_losses(self.reporter)
+        self.reporter.say(logging.INFO, "%s", summary.closing_line(self.reporter))
+        # Otherwise the pools stay for the engine's stop, since closed() may still offload.
+        if not self._has_started:
+            self._close()
+
+    def _close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            self._workers.stop()
+            self._threads.stop()
+            self._prebuilding.close()
+            collector.unfreeze(self)

@@ -1,0 +1,1 @@
+"""Keeps a crawl from running ahead of the pools."""

@@ -1,0 +1,1 @@
+"""Where Scrapy hands a response over."""

@@ -1,0 +1,1 @@
+"""Measures, and decides where each stage runs."""

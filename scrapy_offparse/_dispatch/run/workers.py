@@ -1,0 +1,155 @@
+"""Starts worker processes when there is work for them, and no more than it keeps busy."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from scrapy_offparse import _machine
+from scrapy_offparse._config import AUTO, Config
+from scrapy_offparse._dispatch.backpressure.budget import Budget
+from scrapy_offparse._dispatch.policy.stages import Stage
+from scrapy_offparse._dispatch.run.threads import InThread
+from scrapy_offparse._process.wire.messages import Refused, Step
+from scrapy_offparse._state.places import SPIDER
+from scrapy_offparse._stats import Reporter, logger
+from scrapy_offparse._threads import trees
+
+if TYPE_CHECKING:
+    from scrapy_offparse._process.parent.client import Client
+    from scrapy_offparse._process.parent.snapshots import SnapshotCache
+    from scrapy_offparse._process.parent.work import Finished, Stale, Work
+
+_MEMORY_PER_WORKER = 200 << 20
+_BACKLOGS_IN_A_ROW = 4
+
+
+class Workers:
+    def __init__(
+        self, config: Config, reporter: Reporter, budget: Budget, threads: InThread
+    ) -> None:
+        self._budget = budget
+        self._threads = threads
+        self._config = config
+        self._reporter = reporter
+        self._make_client: Callable[[], Client] | None = None
+        self._client: Client | None = None
+        self._caches: dict[Hashable, dict[Hashable, SnapshotCache]] = {}
+        self._most = config.workers
+        self._backlogs = 0
+        self.is_quick = False
+
+    def enable(self, make_client: Callable[[], Client], *, forks: bool) -> None:
+        self._make_client = make_client
+        # A fork is quick, and the later it comes the more of the project's set-up it inherits.
+        if not forks and (self._config.pool != AUTO or self._config.offload_all):
+            self.start()
+
+    @property
+    def are_possible(self) -> bool:
+        return bool(self._make_client) and not (self._client and self._client.events.failed)
+
+    @property
+    def are_started(self) -> bool:
+        return bool(self._client)
+
+    @property
+    def are_ready(self) -> bool:
+        return bool(self._client and self._client.pool.ready)
+
+    def start(self) -> Client | None:
+        if self._client:
+            self._client.pool.note_work()
+        if self._client or not self._make_client:
+            return self._client
+        config = self._config
+        if config.pool == AUTO:
+            self._most = min(self._most, _machine.free_memory() // _MEMORY_PER_WORKER)
+        if not self._most:
+            message = "There is too little free memory for a worker process, so none is started."
+            self._reporter.say(logging.INFO, message)
+            self._make_client = None
+            return None
+        try:
+            with self._reporter.own_work():
+                self._client = self._make_client()
+        except Exception as error:  # the crawl can do without us
+            logger.debug("Preparing the workers failed.", exc_info=True)
+            message = "Worker processes can't start (%r), so the crawl goes on with threads."
+            self._reporter.say(logging.WARNING, message, error)
+            self._make_client = None
+            return None
+        is_on_demand = config.pool == AUTO and not config.offload_all
+        self._client.pool.grow_to(1 if is_on_demand else self._most)
+        return self._client
+
+    async def send(self, work: Work) -> Finished | Refused | Stale | None:
+        assert self._client
+        response: Any = work.response
+        size = len(response.body) if response else 0
+        if response and trees.was_used(response):
+            work.tree_digest = await self._threads.call(size, trees.digest, response)
+        async with self._budget.room_for(size):
+            if not self._make_client:
+                return None
+            self._grow_if_behind()
+            outcome = await self._client.run(work)
+            self._grow_if_behind()  # after a burst, nothing new comes until the backlog is gone
+            return outcome
+
+    def _grow_if_behind(self) -> None:
+        assert self._client
+        pool = self._client.pool
+        # Until a job has been accepted, the callback may yet turn out to need the reactor.
+        is_behind = pool.ready == pool.size < self._most and pool.backlog >= pool.size
+        is_behind &= self._reporter.accepted > 0
+        self._backlogs = self._backlogs + 1 if is_behind else 0
+        if self._backlogs >= _BACKLOGS_IN_A_ROW:
+            pool.grow_to(min(2 * pool.size, self._most))
+
+    def cache(
+        self,
+        key: Hashable,
+        stages: Sequence[Stage],
+        steps: tuple[Step, ...],
+        *,
+        is_marked: bool,
+        entries: Iterable[Any] = (),
+    ) -> SnapshotCache:
+        """The snapshots for jobs with these stages, made on first use.
+
+        ``entries`` are more functions that such a job is sure to call.
+        """
+        assert self._client
+        caches = self._caches.setdefault(key, {})
+        if (shape := tuple(stage.key for stage in stages[1:])) not in caches:
+            owners = [SPIDER, *(stage.owner for stage in stages if stage.owner)]
+            cache = caches[shape] = self._client.new_cache(
+                stages[0].name, owners, steps, is_marked=is_marked, quick=self.is_quick
+            )
+            hooks = (function for step in steps for function in step.functions)
+            with self._reporter.own_work():
+                for entry in (*(f for s in stages for f in (s.target, s.entry)), *hooks, *entries):
+                    cache.reach.add_entry(entry)
+        return caches[shape]
+
+    def outdate(self, key: Hashable) -> None:
+        """A run on the reactor may have filled a cache, which no watch would show."""
+        for cache in self._caches.get(key, {}).values():
+            cache.outdate()
+
+    def renew(self) -> None:
+        if self._client:
+            self._client.renew(self._client.pool.generation)
+
+    def withdraw(self, key: Hashable) -> None:
+        """Take back the jobs that haven't started."""
+        for cache in self._caches.get(key, {}).values():
+            assert self._client
+            self._client.pool.withdraw(cache.key)
+
+    def stop(self) -> None:
+        self._make_client = None
+        if self._client:
+            self._client.pool.stop()

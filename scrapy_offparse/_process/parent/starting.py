@@ -1,0 +1,92 @@
+"""Starts the pool's processes: by forking where that is possible, or else afresh."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as NotYet
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from scrapy.utils.asyncio import is_asyncio_available
+
+from scrapy_offparse import _tuning
+from scrapy_offparse._analysis import origins
+from scrapy_offparse._config import Config
+from scrapy_offparse._process.parent.child import Child
+from scrapy_offparse._process.parent.forking import Forked
+from scrapy_offparse._process.parent.side import ParentSide
+from scrapy_offparse._process.wire import pickling
+from scrapy_offparse._process.wire.messages import Setup
+from scrapy_offparse._state.places import SPIDER
+from scrapy_offparse._stats import Reporter
+from scrapy_offparse._threads.pool import Loop
+
+ForkedMain = Callable[[Any, object, int, int], None]
+"""Takes the stages' owners, the event loop and two pipes."""
+
+
+class Starter:
+    def __init__(
+        self, side: ParentSide, loop: Loop, reporter: Reporter, main: ForkedMain | None
+    ) -> None:
+        self._reporter = reporter
+        self._side = side
+        self._loop = loop
+        self._main = main
+        self.forks = main is not None
+        self.context = contextvars.copy_context()
+        """The one that jobs run in. A call from another thread would bring that thread's."""
+
+    def start(self, stopping: threading.Event) -> Child:
+        """Called in a thread of the pool."""
+        if not self.forks:
+            return Child()
+        forked: Future[Forked] = Future()
+        self._loop.callFromThread(self._fork, forked, stopping)
+        while not (stopping.is_set() and forked.cancel()):
+            with suppress(NotYet):
+                return Child(forked.result(_tuning.TICK / 10))
+        raise RuntimeError("the crawl has ended")
+
+    def _fork(self, forked: Future[Forked], stopping: threading.Event) -> None:
+        assert self._main
+        if stopping.is_set() or not forked.set_running_or_notify_cancel():
+            return
+        loop = asyncio.get_event_loop() if is_asyncio_available() else None
+        try:
+            main = partial(self._main, self._side.owners, loop)
+            with self._reporter.own_work():
+                forked.set_result(Forked(lambda *pipes: self.context.run(main, *pipes)))
+        except Exception as error:  # for the pool to report
+            forked.set_exception(error)
+
+    def setup(self, config: Config, *, makes_rows: bool) -> Setup:
+        side, files, unimportable = self._side, {}, []
+        for name, module in () if self.forks else origins.user_modules().items():
+            if not origins.is_importable(name):
+                unimportable.append(name)
+            elif (path := vars(module).get("__file__") or "").endswith(".py"):
+                files[name] = (os.path.abspath(path), origins.modified(path))
+        classes = {name: type(owner) for name, owner in side.owners.items()}
+        modules = [base.__module__ for base in classes[SPIDER].__mro__]
+        names = (name for name in side.settings if isinstance(name, str))
+        return Setup(
+            packages=origins.claim_packages(()),
+            files=files,
+            unimportable=unimportable,
+            preload=[name for name in modules if origins.is_importable(name)],
+            owner_classes={name: pickling.pack(side, cls).data for name, cls in classes.items()},
+            setting_priorities={name: side.settings.getpriority(name) or 0 for name in names},
+            argv=sys.argv,
+            max_memory=config.worker_max_memory_mb << 20,
+            makes_rows=makes_rows,
+            is_forked=self.forks,
+            has_loop=is_asyncio_available(),
+        )

@@ -1,0 +1,99 @@
+"""Gives a job the state of the crawling process, and notices if the job changes it."""
+
+from __future__ import annotations
+
+import random
+import threading
+from typing import Any, NoReturn
+
+from lxml import etree
+from twisted.internet.main import installReactor
+
+from scrapy_offparse._analysis.kinds import Fixture
+from scrapy_offparse._compat import runtime
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state import process, randomness
+from scrapy_offparse._state.stopping import refuse
+
+# Marked work is free to change these, as libraries do.
+_OPEN_TO_MARKED_WORK = (
+    *(process.ENVIRONMENT, process.TIME_ZONE, process.XPATH_FUNCTIONS, "sys.path", "sys.argv"),
+    *("the socket timeout", "the limit on digits"),
+)
+
+
+class _NoLoop(Fixture):
+    """Takes the place of the reactor and the asyncio loop, on which a call would be lost."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        refuse(Cause.WAITS)
+
+
+class JobProcessState:
+    def __init__(self, has_loop: bool) -> None:
+        self._loop = _NoLoop() if has_loop else None
+        self._set: dict[str, Any] = {}
+        self._xpath_functions: Any = None
+        self._clean_thread: threading.Thread | None = None
+        self._unseeded = randomness.Unseeded()
+        self._random = random.getstate()
+        self._numpy: Any = None
+        runtime.xpath_registries()
+        installReactor(_NoLoop())
+
+    def start(self, sent: dict[str, Any], *, is_marked: bool) -> None:
+        runtime.set_running_loop(None if is_marked else self._loop)
+        if sent[process.XPATH_FUNCTIONS] is not self._xpath_functions:
+            self._xpath_functions = sent[process.XPATH_FUNCTIONS]
+            _register(self._xpath_functions)
+        # The last job has left all as it was set, unless this is a new thread.
+        is_set, self._clean_thread = self._clean_thread is threading.current_thread(), None
+        for name, (read, write) in () if is_set and sent == self._set else process.ACCESS.items():
+            if write and read() != sent[name]:
+                write(sent[name])
+                if read() != sent[name] and not is_marked:
+                    refuse(Cause.WOULD_DIFFER, f"depends on {name}, which a worker can't take on")
+        self._set = sent
+        self._random, self._numpy = random.getstate(), randomness.numpy_state()
+
+    def changed(self, *, is_marked: bool, on_purpose: bool) -> str | None:
+        """``on_purpose`` says that the user's own code has set a variable of the environment."""
+        self._clean_thread = threading.current_thread()
+        for name, (read, write) in process.ACCESS.items():
+            if (write or name == process.XPATH_FUNCTIONS) and read() != self._set[name]:
+                self._xpath_functions = self._clean_thread = None
+                is_lost = on_purpose and name == process.ENVIRONMENT
+                if is_lost or not (is_marked and name in _OPEN_TO_MARKED_WORK):
+                    return name
+        return None
+
+    def drew(self) -> bool:
+        """Whether the job drew from the ``random`` module. Refuses if that can't be right."""
+        if randomness.numpy_state() != self._numpy:
+            reason = "draws from numpy's shared generator, or is the first to load it"
+            refuse(Cause.FIRST_USE if self._numpy is None else Cause.WOULD_DIFFER, reason)
+        if random.getstate() == self._random:
+            return False
+        if not self._unseeded.still_holds():
+            self.forget_seeds()
+            refuse(Cause.WOULD_DIFFER, "seeds the random module")
+        return True
+
+    def forget_seeds(self) -> None:
+        """What the user's modules seed as they are imported, the crawling process knows of."""
+        self._clean_thread = None  # and they may have set anything else
+        random.seed()
+        self._unseeded = randomness.Unseeded()
+
+
+def _register(namespaces: list[tuple[str | None, str | None, dict[str, Any]]]) -> None:
+    wanted = {uri: functions for uri, _, functions in namespaces}
+    for uri, _, functions in process.ACCESS[process.XPATH_FUNCTIONS][0]():
+        for name in functions.keys() - wanted.get(uri, {}).keys():
+            del etree.FunctionNamespace(uri)[name]
+    for uri, prefix, functions in namespaces:
+        registry: Any = etree.FunctionNamespace(uri)
+        registry.update(functions)
+        registry.prefix = prefix or None

@@ -1,0 +1,161 @@
+"""The state of the process that changes what ordinary code computes, logs or prints."""
+
+from __future__ import annotations
+
+import csv
+import decimal
+import locale
+import logging
+import os
+import socket
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from scrapy_offparse._compat import runtime
+
+ENVIRONMENT, TIME_ZONE = "os.environ", "the time zone"
+LOGGING, WARNINGS, STREAMS = "the logging set-up", "the warning filters", "the standard streams"
+XPATH_FUNCTIONS = "the XPath functions"
+NO_HANDLER = 1000
+
+
+class LoggerState(NamedTuple):
+    level: int
+    disabled: bool
+    propagates: bool
+    least_shown: int
+    """The lowest level that one of its own handlers takes."""
+    filters: bool
+    inspected: bool
+    """Whether one of its handlers has code of the user's that may read a record's arguments."""
+
+
+UNTOUCHED = LoggerState(logging.NOTSET, False, True, NO_HANDLER, False, False)
+
+
+def _loggers() -> tuple[int, dict[str, LoggerState]]:
+    states = {}
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        if isinstance(logger, logging.Logger) and (
+            logger.level
+            or logger.handlers
+            or logger.filters
+            or logger.disabled
+            or not logger.propagate
+        ):
+            handlers = [h for h in logger.handlers if type(h) is not logging.NullHandler]
+            state = LoggerState(
+                logger.level,
+                logger.disabled,
+                logger.propagate,
+                min((handler.level for handler in handlers), default=NO_HANDLER),
+                bool(logger.filters),
+                any(map(_inspects, handlers)),
+            )
+            if state != UNTOUCHED:
+                states[logger.name] = state
+    return logging.root.manager.disable, states
+
+
+def _inspects(handler: logging.Handler) -> bool:
+    parts = [handler, handler.formatter or handler, *handler.filters]
+    is_stock = all(type(part).__module__ in ("logging", "scrapy.utils.log") for part in parts)
+    return not is_stock or "emit" in vars(handler) or "format" in vars(handler)
+
+
+def _warning_filters() -> list[Any]:
+    """A worker needs the filters only if one of them makes a warning raise."""
+    return list(warnings.filters) if any(each[0] == "error" for each in warnings.filters) else []
+
+
+def _streams() -> list[tuple[str | None, str | None] | None]:
+    """The encoding and error handler of each; None for one that can't be written to."""
+    return [
+        (getattr(stream, "encoding", None), getattr(stream, "errors", None))
+        if stream and not getattr(stream, "closed", False)
+        else None
+        for stream in (sys.stdout, sys.stderr)
+    ]
+
+
+def _xpath_functions() -> list[tuple[str | None, str, dict[str, Any]]]:
+    """Those that the user has added, say with parsel's ``set_xpathfunc``."""
+    return [
+        (
+            uri.decode() if uri else None,
+            registry.prefix,
+            {
+                name.decode(): function
+                for name, function in registry.items()
+                if uri or not _is_parsels(function)
+            },
+        )
+        for uri, registry in runtime.xpath_registries().items()
+    ]
+
+
+def _is_parsels(function: Any) -> bool:
+    return getattr(function, "__module__", "") == "parsel.xpathfuncs"
+
+
+def _decimal() -> tuple[Any, ...]:
+    c = decimal.getcontext()
+    traps = [signal for signal, on in c.traps.items() if on]
+    return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], traps
+
+
+def _directory() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # removed under the crawl
+        return os.curdir
+
+
+def _set_environment(value: dict[Any, Any]) -> None:
+    os.environ.clear()
+    os.environ.update({os.fsdecode(name): os.fsdecode(text) for name, text in value.items()})
+
+
+# In the order in which a worker sets them. Those without a setter it imitates.
+ACCESS: dict[str, tuple[Callable[[], Any], Callable[[Any], object] | None]] = {
+    ENVIRONMENT: (runtime.environment, _set_environment),
+    TIME_ZONE: (
+        lambda: (time.tzname, time.timezone, time.altzone),
+        lambda _: getattr(time, "tzset", int)(),
+    ),
+    "the locale": (
+        lambda: locale.setlocale(locale.LC_ALL),
+        lambda value: locale.setlocale(locale.LC_ALL, value),
+    ),
+    "the decimal context": (_decimal, lambda value: decimal.setcontext(decimal.Context(*value))),
+    "the working directory": (_directory, os.chdir),
+    "the recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
+    "the CSV field size limit": (csv.field_size_limit, csv.field_size_limit),
+    "the socket timeout": (socket.getdefaulttimeout, socket.setdefaulttimeout),
+    "sys.path": (lambda: list(sys.path), lambda value: sys.path.__setitem__(slice(None), value)),
+    "sys.argv": (lambda: list(sys.argv), lambda value: sys.argv.__setitem__(slice(None), value)),
+    "the limit on digits": (
+        getattr(sys, "get_int_max_str_digits", int),
+        getattr(sys, "set_int_max_str_digits", int),
+    ),
+    XPATH_FUNCTIONS: (_xpath_functions, None),
+    LOGGING: (_loggers, None),
+    WARNINGS: (_warning_filters, None),
+    STREAMS: (_streams, None),
+}
+
+
+class ProcessState:
+    """A namespace whose values stay the same object for as long as they are equal."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, Any] = {}
+
+    def get(self, name: str, default: object = None) -> Any:
+        value = ACCESS[name][0]()
+        if name not in self._last or self._last[name] != value:
+            self._last[name] = value
+        return self._last[name]

@@ -1,0 +1,197 @@
+"""A set's order depends on its history and on the hash seed, and a copy shares neither.
+
+So a worker gets a stand-in that knows the order, and its changes are repeated step by step.
+"""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
+from random import Random
+from typing import Any, NoReturn
+
+from scrapy_offparse._analysis.sites import is_sorting
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state.stopping import refuse
+
+Step = tuple[str, tuple[Any, ...]]
+_TRIES = 200
+_MOST_INSERTIONS = 50_000
+
+
+def _order_is_unknown() -> NoReturn:
+    refuse(Cause.ORDER, "changes a set, and depends on its order")
+
+
+class _Posing(type):
+    """Makes a class equal to its base, for code that looks a type up."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__base__
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+    def __call__(cls: Any, *args: Any) -> Any:
+        return cls.__base__(*args)
+
+
+def _iterate(self: Any) -> Iterator[Any]:
+    live: Iterator[Any] = self.__class__.__iter__(self)
+    if len(self) < 2:
+        return live
+    if self._order is None and is_sorting(sys._getframe(1)):
+        kinds = set(map(type, self.__class__.__iter__(self)))
+        return live if kinds in ({str}, {int}) else self._give_up()
+    order = self._give_up() if self._order is None else self._order
+    return _while_unchanged(self, order) if isinstance(self, set) else iter(order)
+
+
+def _while_unchanged(members: Any, order: tuple[Any, ...]) -> Iterator[Any]:
+    for member in order:
+        yield member
+        if members._order is None:
+            members._give_up()
+
+
+def _show(self: Any) -> str:
+    if not self:
+        return repr(self.__class__())
+    text = f"{{{', '.join(map(repr, self))}}}"
+    return text if isinstance(self, set) else f"frozenset({text})"
+
+
+def _copy(self: Any) -> Any:
+    return self if isinstance(self, frozenset) else set.copy(self)
+
+
+def _pop(self: Any) -> Any:
+    if len(self) > 1:
+        self._give_up()
+    self._order = None
+    self._steps.append(("pop", ()))
+    return set.pop(self)
+
+
+def _noting(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any) -> Any:
+        size = len(self)
+        if name.endswith(("update", "__")):
+            args = tuple(_operand(self, each, is_strict=name.endswith("__")) for each in args)
+        try:
+            result = getattr(set, name)(self, *args)
+        except TypeError:  # perhaps halfway through
+            self._give_up()
+        if len(self) != size or name not in ("add", "discard"):
+            self._order = None
+            self._steps.append((name, args))
+        return result
+
+    return method
+
+
+def _operand(target: Any, value: Any, *, is_strict: bool) -> Any:
+    """As it is now. A set makes room in advance for another set or a dict, and not for a list."""
+    if isinstance(value, set | frozenset):
+        return set(value)
+    if type(value) is dict:
+        return dict.fromkeys(value)
+    if is_strict or iter(value) is value:  # an iterator might look at the set as it changes
+        target._give_up()
+    return list(value)
+
+
+def _update(self: Any, *operands: Any) -> None:
+    for operand in operands:
+        if isinstance(operand, set | frozenset | dict):
+            _noting("update")(self, operand)
+        else:
+            for member in operand:
+                self.add(member)
+
+
+def _posing_as(base: type, **members: Any) -> Any:
+    members.update(
+        __slots__=("_order", "_steps", "_give_up"),
+        __module__="builtins",
+        __class__=property(lambda _: base),
+        __iter__=_iterate,
+        __repr__=_show,
+        __reduce_ex__=lambda self, _: (base, (list(self),)),
+        copy=_copy,
+    )
+    return _Posing(base.__name__, (base,), members)
+
+
+_CHANGES = (
+    *("add", "discard", "remove", "clear", "difference_update", "intersection_update"),
+    *("symmetric_difference_update", "__ior__", "__iand__", "__isub__", "__ixor__"),
+)
+_STAND_INS = {
+    set: _posing_as(set, pop=_pop, update=_update, **{name: _noting(name) for name in _CHANGES}),
+    frozenset: _posing_as(frozenset),
+}
+
+
+def stand_in(
+    base: Any,
+    members: Iterable[Any],
+    order: tuple[Any, ...] | None,
+    give_up: Callable[[], NoReturn] = _order_is_unknown,
+) -> Any:
+    made = type.__call__(_STAND_INS[base], members)
+    made._order, made._steps, made._give_up = order, [], give_up
+    return made
+
+
+def is_stand_in(value: object) -> bool:
+    return type(type(value)) is _Posing
+
+
+def steps_of(value: Any) -> list[Step] | None:
+    """What has been done to a stand-in."""
+    return value._steps if is_stand_in(value) else None
+
+
+def build(base: Any, members: Iterable[Any], is_presized: bool) -> Any:
+    return base(dict.fromkeys(members) if is_presized else members)
+
+
+def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool] | None:
+    """The arguments with which `build` gives a set of the same order, if any are found."""
+    wanted = list(base.__iter__(original))
+    ranks = {id(member): rank for rank, member in enumerate(wanted)}
+    room = sys.getsizeof(original) - sys.getsizeof(base.__new__(type(original)))
+    is_presized = sys.getsizeof(base(wanted)) - sys.getsizeof(base()) != room
+    members, random = wanted, None
+    for _ in range(max(min(_TRIES, _MOST_INSERTIONS // (len(wanted) + 1)), 1)):
+        got = list(map(ranks.__getitem__, map(id, build(base, members, is_presized))))
+        if got == list(range(len(wanted))):
+            return tuple(members), is_presized
+        # Of two members that want one slot the first gets it, so each stray goes first or last.
+        random, strays = random or Random(0), _strays(got)
+        strays.add(random.randrange(len(wanted)))
+        early = {rank for rank in strays if random.random() < 0.4}
+        moved = [wanted[rank] for rank in random.sample(sorted(strays), len(strays))]
+        members = [
+            *(member for member in moved if ranks[id(member)] in early),
+            *(member for member in members if ranks[id(member)] not in strays),
+            *(member for member in moved if ranks[id(member)] not in early),
+        ]
+    return None
+
+
+def _strays(ranks: list[int]) -> set[int]:
+    """Those outside a longest rising subsequence."""
+    ends: list[int] = []
+    before = {}
+    for rank in ranks:
+        length = bisect(ends, rank)
+        before[rank] = ends[length - 1] if length else -1
+        ends[length : length + 1] = [rank]
+    strays, rank = set(ranks), ends[-1]
+    while rank >= 0:
+        strays.remove(rank)
+        rank = before[rank]
+    return strays

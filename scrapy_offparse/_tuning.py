@@ -1,0 +1,110 @@
+"""Every tuning constant that is a time. None affects output, only where and when work runs.
+
+CPU costs are for the reference machine; `scaled` converts one to this machine. Waits and stalls
+are felt by people and servers, so they are the same everywhere.
+"""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+
+# CPU costs
+
+PAGE = 0.002
+"""What Scrapy itself spends on any page."""
+TRIP = 0.0025
+"""The reactor's share of a trip to a worker, until one is measured."""
+TRIP_UNMEASURED = 0.0004
+"""What no timer around a trip sees: thread switches and cold caches."""
+COLD_JOB = 0.015
+"""What a new worker's cold caches may add to a checked job, however light it is."""
+TRIP_PER_BYTE, TRIP_PER_OUTPUT = 3e-9, 3e-6
+REQUEST = 50e-6
+"""Making a request and passing it to the duplicate filter, which sifting spares the reactor."""
+PIPELINE_STEP = 12e-6
+"""What it costs the reactor, for an item, to have a pipeline's effects repeated."""
+WORTH_A_REPLAY = 0.02
+"""What a page's pipelines must cost to go without its callback, since other callbacks then wait."""
+SAVING_TO_START = 0.08
+"""What a worker must have been able to save before one starts."""
+COPY_PER_ENTRY = 10e-6
+"""Several times what copying an entry costs, since nobody knows how much of the crawl is left."""
+COMPARE_PER_ENTRY = 0.1e-6
+"""As for a flat list. Objects cost up to five times as much, which the first trips then show."""
+RESEND_PER_ENTRY = 2e-6
+"""Sending a table again is worth it once conflicts have cost ten times as much."""
+STATE_ALLOWANCE = 0.001
+"""State may cost a callback this much more than it saves."""
+SLOW_PAGE_PREMIUM = 0.005
+"""What a trip may lose, to keep the odd slow page off the reactor."""
+LONG_ANSWER = 0.25
+"""Fetching state for a running job took so long that the queued jobs had better not ask too."""
+
+# Stalls
+
+HEAVY_PAGE = 0.1
+"""A page that would hold downloads up this long waits for a worker that is starting."""
+SLOW_PAGE = 0.25
+"""A stall of this length starts to time downloads out."""
+LONG_WAIT = 0.04
+"""A job that is off the CPU for longer was sleeping, and not waiting for a core."""
+WORTH_NAMING = 0.1
+"""The least loss that the closing line names."""
+
+# Intervals
+
+LOAD_WINDOW = 0.25
+"""Long enough to hold several pages."""
+RETRY_TRIP, RESIZE_STATE = 0.5, 0.05
+"""The least time between two tries of a costly trip, and between two sizings of state."""
+REMEASURE_FACTOR = 100
+"""Measuring again takes at most a hundredth of the time."""
+TRANSIT = 0.25
+"""Longer than a response takes from the downloader to its callback, even on a busy reactor."""
+TICK = 0.1
+"""How often the pool looks at its workers."""
+LONGEST_TICK = 0.5
+"""A longer gap between two ticks means that the crawl was stopped, as on a sleeping laptop."""
+EXIT_POLL = 0.002
+"""About what a forked worker takes to end."""
+THAW = 60.0
+"""The longest that garbage stays frozen."""
+TURN = 1.0
+"""How long a worker keeps its CPU while another crawl in the process has none."""
+
+# Patience
+
+WAIT_FOR_LOCK = 1.0
+"""A forked worker that waits this long for a lock has inherited it from a thread that it lacks."""
+WAIT_FOR_CHECK, CHECK_POLL = 1.0, 0.02
+"""How long a large page waits for its callback's first check, and how often it looks."""
+WAIT_FOR_IDLE_JOB = 10.0
+"""A job that has slept or been stopped this long may never wake, so the reactor runs it."""
+WORKER_START = 120.0
+"""Importing a large project on a busy machine can take a minute."""
+WAIT_FOR_STUCK_WORKER, WAIT_FOR_SLOW_WORKER = 3.0, 15.0
+"""How long pages wait for a first worker that uses no CPU, and for any worker at all."""
+WORKER_EXIT = 1.0
+"""A worker whose pipe has closed ends at once, unless it is stuck."""
+IGNORED_STOP = 0.5
+"""A job that goes on after it was stopped is in a retry loop with a bare ``except:``."""
+
+_REFERENCE_PROBE = 150e-6
+
+
+def scaled(cost: float) -> float:
+    return cost * _slowness()
+
+
+@cache
+def _slowness() -> float:
+    """How many times longer than the reference machine this one takes over ordinary Python."""
+    # Bounded, since a tracer or a debugger may be slowing this very probe.
+    return min(max(min(_probe() for _ in range(7)) / _REFERENCE_PROBE, 0.5), 3.0)
+
+
+def _probe() -> float:
+    start = time.perf_counter()
+    sorted({str(number): [number] for number in range(300)}.items())
+    return time.perf_counter() - start

@@ -1,0 +1,175 @@
+"""Answers from a worker that are wrong, or only look so, and that no guard stops."""
+
+import os
+import random
+import time
+import uuid
+from datetime import datetime, timezone
+
+import scrapy
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+from scrapy_offparse import OffloadSpider
+from tests.exactness.spiders.base import Component, Laps, told
+from tests.spiders.common import here, number
+
+
+class Tidy:
+    def process_item(self, item):
+        return {**item, "tidy": True}
+
+
+class Signs(Component):
+    def process_item(self, item):
+        if item["case"] == "case_pipeline":
+            return {**item, "signature": self.crawler.spider.secret()}
+        return item
+
+
+class Counts(Component):
+    """It stays, and adds to a stat that a callback adds to as well."""
+
+    def open_spider(self):
+        self.file = open(os.devnull, "w")  # noqa: SIM115
+
+    def process_item(self, item):
+        self.file.write(item["case"])
+        self.crawler.stats.inc_value("user/both")
+        return item
+
+    def close_spider(self):
+        self.file.close()
+
+
+class Secretive:
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.home = os.getpid()
+
+    def secret(self):
+        return "secret at home" if os.getpid() == self.home else "secret away"
+
+
+class Differs(Secretive, Laps):
+    laps = 3
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.notes = {}
+
+    def final(self):
+        return {"notes": self.notes}
+
+    def case_same(self, response):
+        yield told(response, number(response))
+
+    def case_varying(self, response):
+        moment = [time.time(), datetime.now(timezone.utc), uuid.uuid4(), random.random()]
+        item = told(response)
+        item["at"] += [*moment, random.choice("ab")]
+        yield item
+
+    def case_item(self, response):
+        yield told(response, {"first": 1, "second": self.secret(), "third": self.secret()})
+
+    def case_request(self, response):
+        yield told(response)
+        yield scrapy.Request(f"data:,{response.url}", self.ignore, meta={"note": self.secret()})
+
+    def case_log(self, response):
+        self.logger.info("%s has a %s", response.url, self.secret())
+        yield told(response)
+
+    def case_stat(self, response):
+        self.crawler.stats.inc_value("user/letters", len(self.secret()))
+        yield told(response)
+
+    def case_write(self, response):
+        self.notes[response.url] = self.secret()
+        yield told(response)
+
+    def case_raises_away(self, response):
+        yield told(response, {"secret at home": "found"}[self.secret()])
+
+    def case_stats_call_fails(self, response):
+        try:
+            self.crawler.stats.inc_value("start_time")
+        except TypeError:
+            yield told(response, "failed")
+
+    def ignore(self, response):
+        return None
+
+
+class PipelineDiffers(Secretive, Laps):
+    laps = 3
+    custom_settings = {"ITEM_PIPELINES": {Tidy: 1, Signs: 2, Counts: 3}}
+
+    def case_pipeline(self, response):
+        yield told(response)
+
+    def case_shared_stat(self, response):
+        for _ in range(2):
+            self.crawler.stats.inc_value("user/both")
+            yield told(response)
+
+
+class SignsOutput(Component):
+    async def process_spider_output(self, response, result):
+        async for item in result:
+            yield {**item, "signature": self.crawler.spider.secret()}
+
+
+class HookDiffers(Secretive, Laps):
+    laps = 2
+    custom_settings = {"SPIDER_MIDDLEWARES": {SignsOutput: 543}}
+
+    def case_hook(self, response):
+        yield told(response)
+
+
+class DiffersLater(Secretive, scrapy.Spider):
+    name = "later"
+    custom_settings = {"CONCURRENT_REQUESTS": 2}
+
+    def parse(self, response):
+        page = int(response.url.partition("?")[0].rpartition("/")[2])
+        yield {"page": page, "late": page > 20 and self.secret(), "at": here()}
+
+
+class RaisesOften(scrapy.Spider):
+    name = "raises"
+    custom_settings = {"CONCURRENT_REQUESTS": 2}
+
+    def parse(self, response):
+        yield {"page": number(response)}
+        raise ValueError("by design")
+
+
+class SlowAway(Secretive, OffloadSpider):
+    name = "slow"
+    custom_settings = {"CONCURRENT_REQUESTS": 1}
+
+    def parse(self, response):
+        end = time.thread_time() + (0.01 if os.getpid() == self.home else 1)
+        while time.thread_time() < end:
+            pass
+        yield {"page": number(response)}
+
+
+class RuleSeesItsPage(OffloadSpider, CrawlSpider):
+    name = "rule"
+    rules = (Rule(LinkExtractor(), "page", process_links="note", follow=True),)
+    current = None
+
+    def parse_start_url(self, response):
+        return self.page(response)
+
+    def page(self, response):
+        self.current = number(response)
+        yield {"page": self.current, "running": self.crawler.engine.running}
+
+    def note(self, links):
+        self.logger.info("%s links to %s", self.current, [link.text for link in links])
+        return links

@@ -1,0 +1,33 @@
+"""Without Scrapy's tasks, each step comes at the moment that it would with them."""
+
+import pytest
+
+from tests.crawling import POOLS, beside_stock, like_stock
+from tests.spiders.schedule import Batched, Scheduled
+
+QUIET = {"WITNESS_REQUESTS": False}
+
+
+def pipelines(*names):
+    return {f"tests.spiders.schedule.{name}": order for order, name in enumerate(names)}
+
+
+@pytest.mark.parametrize(("at_once", "pool"), [(1, "thread"), (3, "process"), (100, "auto")])
+def test_steps_come_in_stocks_order(at_once, pool):
+    settings = {"ITEM_PIPELINES": pipelines("Sorts", "Stores"), "CONCURRENT_ITEMS": at_once}
+    stock, ours = beside_stock(Scheduled, pool, **settings, **QUIET)
+    assert len(stock.stats["user/steps"]) > 500
+    assert ours.output() == stock.output()
+    assert ours.stats["most_tasks"] < min(stock.stats["most_tasks"] + 1, 20)
+
+
+def test_a_pipeline_that_waits_keeps_stocks_order():
+    settings = {"ITEM_PIPELINES": pipelines("Sorts", "Sleeps"), "CONCURRENT_ITEMS": 4}
+    like_stock(Scheduled, "auto", pages=9, **settings, **QUIET)
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_pipeline_that_turns_out_to_wait_gets_a_task_for_each_item(site, pool):
+    chain = pipelines("Sorts", "WaitsForThree")
+    ours = like_stock(Batched, pool, start_urls=site.pages(3), ITEM_PIPELINES=chain)
+    assert [item["same task"] for item in ours.items] == [True] * 18

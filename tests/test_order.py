@@ -1,0 +1,54 @@
+"""With one request at a time, items come in stock Scrapy's order."""
+
+import pytest
+
+from tests.crawling import POOLS, crawl
+from tests.spiders.order import AwaitsLastItem, Follows, MarkedFollows, Sections
+
+PAGES = 11
+
+
+def pages(result):
+    return [item["page"] for item in result.items]
+
+
+def moved(result, pool):
+    return result.stats[f"offparse/callbacks/{'thread' if pool == 'thread' else 'process'}"]
+
+
+@pytest.fixture(scope="module")
+def linked(site):
+    # Older Scrapy waits 0.1 s before a callback. Quicker pages would race with that.
+    return {"start_urls": site.pages(1, of=PAGES, delay=0.15), "CONCURRENT_REQUESTS": 1}
+
+
+@pytest.fixture(scope="module")
+def stocks_order(linked):
+    order = pages(crawl(Follows, "stock", **linked))
+    assert order != sorted(order) == list(range(PAGES))
+    return order
+
+
+@pytest.mark.parametrize("pool", [*POOLS, "auto"])
+def test_links_are_followed_in_stocks_order(linked, stocks_order, pool):
+    ours = crawl(MarkedFollows if pool == "thread" else Follows, pool, **linked)
+    assert pages(ours) == stocks_order
+    assert moved(ours, pool) >= PAGES - 2
+
+
+@pytest.mark.parametrize("pool", [*POOLS, "auto"])
+def test_a_callback_may_wait_for_a_later_pages_item(site, pool):
+    ours = crawl(AwaitsLastItem, pool, start_urls=site.pages(7), CONCURRENT_REQUESTS=1)
+    # The waiting callback resumes inside the signal, so its item may be seen just before the last.
+    assert pages(ours)[:5] == [0, 1, 3, 4, 5]
+    assert sorted(pages(ours)[5:]) == [2, 6]
+    assert moved(ours, pool) >= 4
+
+
+def test_a_page_that_is_checked_late_is_through_before_the_next_one_starts(site):
+    """The next page arrives while the worker has the first, which then runs on the reactor."""
+    options = {"CONCURRENT_REQUESTS": 1, "CONCURRENT_ITEMS": 1, "CHECKS": True}
+    ours = crawl(Sections, "auto", start_urls=site.pages(4, delay=0.12), **options)
+    assert pages(ours) == sorted(pages(ours))
+    assert len(ours.items) == 4 * Sections.count
+    assert ours.stats["offparse/checks/made"] > 0

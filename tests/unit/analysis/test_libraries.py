@@ -1,0 +1,68 @@
+import json
+import sys
+import sysconfig
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import ModuleType
+
+import pytest
+
+from scrapy_offparse._analysis import libraries
+from scrapy_offparse._reasons import Cause
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def module(name, suffix=".py", **members):
+        made = ModuleType(name)
+        vars(made).update(members, __file__=f"{sysconfig.get_path('purelib')}/{name}{suffix}")
+        monkeypatch.setitem(sys.modules, name, made)
+        return made
+
+    # These are keyed by the number of modules, which repeats when tests take theirs out again.
+    libraries._packages.cache_clear()
+    libraries._unknown_behind.cache_clear()
+    libraries._behind.cache_clear()
+    libraries._compiled_objects.cache_clear()
+    return module
+
+
+@pytest.mark.parametrize("name", ["json", "os.path", "lxml.etree", "numpy", "abc123__mypyc"])
+def test_known_code_is_trusted(name):
+    assert libraries.objection_to(name) is None
+
+
+@pytest.mark.parametrize("name", ["psycopg2.extras", "sqlalchemy", "dbm", "shelve"])
+def test_a_driver_is_refused_before_it_is_imported(name):
+    reason = libraries.objection_to(name)
+    assert reason.cause is Cause.EFFECT
+    assert f"uses {name.partition('.')[0]}," in reason.detail
+
+
+def test_an_unknown_library_is_trusted_until_it_loads_compiled_code(install):
+    install("unknown_a", helper=sys.modules["lxml.etree"])
+    assert libraries.objection_to_package("unknown_a") is None
+    install("unknown_a._speedups", EXTENSION_SUFFIXES[0])
+    assert "uses unknown_a," in libraries.objection_to_package("unknown_a").detail
+
+
+def test_compiled_code_is_found_behind_other_libraries(install):
+    install("unknown_native", EXTENSION_SUFFIXES[0])
+    middle = install("unknown_middle", Handle=type("Handle", (), {"__module__": "unknown_native"}))
+    middle.front = install("unknown_front", middle=middle)
+    assert "uses unknown_native," in libraries.objection_to_package("unknown_front").detail
+    assert libraries.objection_to("unknown_front") is None
+
+
+def test_a_value_is_judged_by_what_it_can_call(install):
+    # Like a class that is written in Rust, it doesn't name its module.
+    handle = type("Handle", (), {"__module__": "builtins"})
+    native = install("unknown_native", EXTENSION_SUFFIXES[0], Handle=handle, dumps=json.dumps)
+    front = vars(install("unknown_front", Handle=handle, native=native, dumps=native.dumps))
+    exec("def opens(): Handle()\ndef calls(): opens()\ndef asks(): native, dumps", front)
+
+    def objection(value):
+        return libraries.objection_to_value(value, lambda each: each is native, {})
+
+    assert objection(front["asks"]) is None
+    for value in (front["calls"], {"held": [handle()]}):
+        assert "uses unknown_native," in objection(value).detail

@@ -1,0 +1,90 @@
+from types import SimpleNamespace
+
+import pytest
+from scrapy.settings import Settings
+
+from scrapy_offparse._process.parent.commit import ReadSet, commit
+from scrapy_offparse._process.parent.side import ParentSide
+from scrapy_offparse._process.parent.snapshots import SnapshotCache
+from scrapy_offparse._process.wire import pickling
+from scrapy_offparse._process.wire.messages import CALL, Done, Report
+from scrapy_offparse._state.changes import Writes
+from scrapy_offparse._state.places import SPIDER
+
+SOURCE = """
+    import scrapy
+
+    RATE = 2
+
+    class Tariff:
+        vat = 20
+
+    class Work:
+        def __init__(self):
+            self.limit, self.rows, self.count, self.seen = 3, [1], 0, {"a"}
+            self.totals, self.groups, self.idle = {"a": 1}, {"a": [1]}, "unused"
+
+        def run(self, key):
+            self.count += 1
+            self.totals[key] += 1
+            if key not in self.seen:
+                self.seen.add(key)
+            self.groups[key] = self.groups[key] + [1]
+            return self.limit, sorted(self.rows), RATE, Tariff.vat, self.settings["SHOP_KEY"]
+
+    class Shop(Work, scrapy.Spider):
+        name = "shop"
+
+    class Pipeline(Work):
+        pass
+"""
+
+
+class Stage:
+    """The crawling process's half of one stage. Tests play the worker."""
+
+    def __init__(self, module, label, is_marked):
+        self.module, self.label = module, label
+        self.owners = {SPIDER: module.Shop(), "pipeline": module.Pipeline()}
+        self.owner, self.settings = self.owners[label], Settings({"SHOP_KEY": 1})
+        crawler = SimpleNamespace(settings=self.settings, stats=SimpleNamespace())
+        self.side = ParentSide(crawler, self.owners, [])
+        self.cache = SnapshotCache(self.side, "run", is_marked=is_marked, quick=False)
+        self.cache.reach.add_entry(self.owner.run)
+
+    def place(self, name):
+        return self.label, name
+
+    def token(self, name):
+        return self.side.token_of(self.place(name))
+
+    def pack(self, carried=()):
+        """What a job is sent."""
+        snapshots, _, known = self.cache.current()
+        known.add(CALL, self.cache.pack_call(carried, known).objects)
+        return ReadSet(
+            self.cache, snapshots, known, self.side.watch([carried]), self.cache.was_trusted
+        )
+
+    def sent(self):
+        """The values that a job would get, by their places."""
+        snapshots, _, known = self.cache.current()
+        parts = (pickling.unpack(self.side, each.parcel.data, known)[0] for each in snapshots)
+        return {p: value for part in parts for p, value in zip(*part[:2], strict=True)}
+
+    def commit(self, reads, *, read=(), report=None, **writes):
+        """For a job that has read some of its owner's attributes, and made some writes."""
+        writes = Writes([], [], [], {})._replace(**writes)
+        report = Report(set(map(self.place, read)), wrote=bool(writes), **report or {})
+        data = pickling.pack(self.side, Done(None, writes, []), reads.known).data
+        return commit(self.side, reads, report, data)
+
+
+@pytest.fixture(params=[SPIDER, "pipeline"])
+def new_stage(request, user_module):
+    return lambda is_marked=False: Stage(user_module(SOURCE), request.param, is_marked)
+
+
+@pytest.fixture
+def stage(new_stage):
+    return new_stage()

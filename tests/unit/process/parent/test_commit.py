@@ -1,0 +1,160 @@
+import pytest
+
+from scrapy_offparse._process.parent.commit import Conflict
+from scrapy_offparse._process.wire.messages import CALL, Done, Refused
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state import files
+from scrapy_offparse._state.tables import ADD, PUT, Entry, TableReads
+from scrapy_offparse._state.watch import Edit
+
+
+def using(token, *, present=None, entries=(), written=()):
+    """The report of a job that has used one table."""
+    return {
+        "tables": {token: TableReads(present or {})},
+        "entries": [Entry(token, *entry) for entry in entries],
+        "written_keys": {token: list(written)},
+    }
+
+
+def test_writes_reach_their_own_owners_original_objects(stage):
+    (other,) = (owner for owner in stage.owners.values() if owner is not stage.owner)
+    rows, seen = stage.owner.rows, stage.token("seen")
+    done = stage.commit(
+        stage.pack(),
+        read=["limit", "rows", "count", "seen"],
+        report=using(seen, present={"b": False}, written="b"),
+        edits=[Edit(rows, [1, 2])],
+        bindings=[(stage.place("limit"), 4), (stage.place("alias"), rows)],
+        sums=[(stage.place("count"), [1, 1])],
+        operations={seen: [(PUT, "b", None)]},
+    )
+    assert type(done) is Done
+    assert stage.owner.alias is stage.owner.rows is rows == [1, 2]
+    assert (stage.owner.limit, stage.owner.count, stage.owner.seen) == (4, 2, {"a", "b"})
+    assert vars(other) == vars(type(other)())
+
+
+@pytest.mark.parametrize(
+    ("change", "over"),
+    [
+        ("owner.limit = 4", "{label}.limit"),
+        ("del owner.limit", "{label}.limit"),
+        ("owner.rows.append(2)", "{label}.rows"),
+        ("owner.seen = set()", "{label}.seen"),
+        ("owner.missing = 1", "{label}.missing"),
+        ("owner.count = None", "{label}.count"),
+        ("module.RATE = 3", "{module.__name__}.RATE"),
+        ("module.Tariff.vat = 0", "Tariff.vat"),
+        ("module.Tariff.new = 0", "the attributes of Tariff"),
+        ("settings['SHOP_KEY'] = 2", "the setting SHOP_KEY"),
+        ("meta['depth'] = 2", "what its request carries"),
+    ],
+)
+def test_a_change_to_what_a_job_read_is_a_conflict_and_nothing_is_written(stage, change, over):
+    meta = {"depth": 1}
+    reads = stage.pack(meta)
+    exec(change, {**vars(stage), "meta": meta})
+    read = ["limit", "rows", "seen", "missing"]
+    conflict = stage.commit(reads, read=read, bindings=[(stage.place("last"), 1)])
+    assert type(conflict) is Conflict
+    assert conflict.over == over.format(**vars(stage))
+    assert not hasattr(stage.owner, "last")
+
+
+def test_an_attribute_that_the_job_did_not_read_may_change(stage):
+    reads = stage.pack()
+    for owner in stage.owners.values():
+        owner.rows.append(2)
+        owner.limit += owner is not stage.owner
+    assert type(stage.commit(reads, read=["limit"])) is Done
+
+
+def test_any_change_is_a_conflict_for_a_snapshot_that_was_sent_on_trust(stage):
+    reads = stage.pack()
+    reads.was_trusted = True
+    stage.owner.rows.append(2)
+    assert stage.commit(reads, read=["limit"]).over == f"{stage.label}.rows"
+
+
+def test_marked_work_conflicts_only_if_it_writes(new_stage):
+    stage = new_stage(is_marked=True)
+    reads, stage.owner.limit = stage.pack(), 4
+    assert type(stage.commit(reads, read=["limit"])) is Done
+    writing = stage.commit(reads, read=["limit"], bindings=[(stage.place("last"), 1)])
+    assert type(writing) is Conflict
+
+
+@pytest.mark.parametrize(("is_read", "second", "total"), [(False, Done, 2), (True, Conflict, 1)])
+def test_two_jobs_may_add_to_a_counter_unless_they_look_at_it(stage, is_read, second, total):
+    report = {"counters": {stage.token("count")} if is_read else set()}
+    outcomes = [
+        stage.commit(reads, read=["count"], report=report, sums=[(stage.place("count"), [1])])
+        for reads in (stage.pack(), stage.pack())
+    ]
+    assert (list(map(type, outcomes)), stage.owner.count) == ([Done, second], total)
+
+
+def test_two_jobs_conflict_in_a_table_only_over_the_same_key(stage):
+    token, outcomes = stage.token("seen"), []
+    for key, reads in [(key, stage.pack()) for key in "bcb"]:
+        report = using(token, present={key: False}, written=key)
+        outcomes.append(stage.commit(reads, report=report, operations={token: [(PUT, key, None)]}))
+    assert list(map(type, outcomes)) == [Done, Done, Conflict]
+    assert stage.owner.seen == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize(("live", "outcome"), [([1], Done), ([1, 2], Conflict), ([1.0], Conflict)])
+def test_an_entry_must_be_as_the_job_saw_it(stage, live, outcome):
+    reads, stage.owner.groups["a"] = stage.pack(), live
+    report = using(stage.token("groups"), entries=[("a", [1])])
+    assert type(stage.commit(reads, report=report)) is outcome
+
+
+def test_a_file_must_be_as_the_job_saw_it(stage, tmp_path):
+    path = tmp_path / "prices"
+    path.write_text("1")
+    report = {"files": {str(path): files.signature(str(path))}}
+    assert type(stage.commit(stage.pack(), report=report)) is Done
+    path.write_text("12")
+    assert stage.commit(stage.pack(), report=report).over == f"the file {path}"
+
+
+def test_an_entry_that_was_also_sent_by_another_route_is_refused(stage):
+    stage.owner.groups["a"], token = stage.owner.rows, stage.token("groups")
+    refused = stage.commit(stage.pack(), report=using(token, entries=[("a", [1])]))
+    assert (refused.reason.cause, refused.whole) == (Cause.LIMIT, token)
+
+
+def test_a_sum_onto_an_entry_that_is_no_number_is_refused_before_any_write(stage):
+    reads, token = stage.pack(), stage.token("totals")
+    stage.owner.totals["a"] = "text"
+    refused = stage.commit(
+        reads,
+        report=using(token, written="a"),
+        edits=[Edit(stage.owner.rows, [])],
+        operations={token: [(ADD, "a", (0, 1))]},
+    )
+    assert (refused.reason.cause, refused.whole) == (Cause.LIMIT, token)
+    assert (stage.owner.rows, stage.owner.totals) == ([1], {"a": "text"})
+
+
+@pytest.mark.parametrize(("is_carried", "outcome"), [(True, Done), (False, Refused)])
+def test_only_an_object_that_was_watched_may_be_edited(stage, is_carried, outcome):
+    target = [1]
+    reads = stage.pack([target] if is_carried else [])
+    reads.known.add(CALL, {0: target})
+    assert type(stage.commit(reads, edits=[Edit(target, [2])])) is outcome
+    assert target == ([2] if is_carried else [1])
+
+
+def test_only_writes_to_what_is_kept_outdate_the_next_jobs_snapshot(stage):
+    def outdates(**writes):
+        reads = stage.pack(meta)
+        return reads.is_outdated_by(stage.commit(reads, **writes).writes)
+
+    meta = {"depth": 1}
+    assert outdates(bindings=[(stage.place("limit"), 4)])
+    assert outdates(edits=[Edit(stage.owner.rows, [2])])
+    assert not outdates(sums=[(stage.place("count"), [1])])
+    assert not outdates(edits=[Edit(meta, [("depth", 2)])])
