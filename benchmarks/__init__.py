@@ -3,6 +3,8 @@
 python -m benchmarks          whole crawls, beside stock Scrapy and the alternatives
 python -m benchmarks.links    FastLinkExtractor against LinkExtractor
 python -m benchmarks.origin   parsing inline, in threads and in processes, without Scrapy
+python -m benchmarks.cores    how busy 8 and 16 workers are kept, with callbacks that sleep
+python -m benchmarks.workers  a worker's start time and private memory
 python -m benchmarks.soak     long crawls, killed workers and very large pages
 python -m benchmarks.chart    a chart of the results that the first command saves
 """

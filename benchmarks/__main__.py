@@ -1,7 +1,7 @@
 """Whole crawls of gzipped pages over loopback, beside stock Scrapy and the alternatives.
 
-Exits with status 1 if a crawl fails or its items or stats differ from stock's. Targets are set for
-real pages at full scale on two cores; a missed one is printed and leaves the status alone.
+Exits with status 1 if a crawl fails or its items, files or stats differ from stock's. Targets are
+set for real pages at full scale on two cores; a missed one is printed and leaves the status alone.
 """
 
 import json
@@ -12,7 +12,7 @@ from argparse import ArgumentParser, Namespace
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import console, pages, report
+from benchmarks import console, pages, peers, report
 from benchmarks.compare import compare
 from benchmarks.configs import CONFIGS
 from benchmarks.workloads import WORKLOADS
@@ -53,7 +53,8 @@ def _options() -> Namespace:
         "'python -m cProfile -o {name}.prof' or 'py-spy record -s -o {name}.svg -- python'; "
         "{name} becomes WORKLOAD-CONFIG",
     )
-    pages.add_options(parser, "tutorial", "news", "docs")
+    pages.add_options(parser, "tutorial", "news", "docs", "manual")
+    peers.add_options(parser)
     return parser.parse_args()
 
 

@@ -78,7 +78,7 @@ def main() -> None:
         for [axes], (title, bars) in zip(grid, panels.items(), strict=True):
             _draw(axes, title, bars)
         figure.supxlabel(
-            "Speed relative to stock Scrapy. Bars are medians; lines span the runs.", fontsize=9
+            "Speed relative to stock Scrapy. Lines span the runs, if there are several.", fontsize=9
         )
         figure.savefig(options.out, facecolor="white", metadata={"Date": None})
 

@@ -17,6 +17,7 @@ class Config:
     settings: dict = field(default_factory=dict)
     processes: int = 1  # Scrapy processes that share the URLs
     parses: bool = True
+    is_peer: bool = False  # another crawler, in benchmarks.peers
     same_state: bool = True  # whether its spider must end with the state that stock's has
 
     @property
@@ -52,5 +53,7 @@ CONFIGS = {
     "stock-fast": Config("Stock + FastLinkExtractor", "fast"),
     "run-in-thread": Config("Scrapy's run_in_thread", "threaded"),
     "split": Config("Two stock processes", processes=2),
+    "crawlee": Config("Crawlee's ParselCrawler", is_peer=True),
+    "spider-rs": Config("spider-rs, titles only", is_peer=True),
     "floor": Config("No parsing", parses=False),
 }

@@ -15,7 +15,7 @@ from scrapy.utils.misc import load_object
 from benchmarks import probes
 from benchmarks.runner import READY, Job, cpu_seconds
 
-_COMPONENTS = ("DOWNLOADER_MIDDLEWARES", "EXTENSIONS", "SPIDER_MIDDLEWARES")
+_COMPONENTS = ("DOWNLOADER_MIDDLEWARES", "EXTENSIONS", "ITEM_PIPELINES", "SPIDER_MIDDLEWARES")
 # Prefixes of the stats that don't depend on the order of responses. Depths do, and so do the
 # bytes of requests, through the Referer header.
 _STABLE_STATS = (
@@ -27,6 +27,7 @@ _STABLE_STATS = (
     "httperror/",
     "item_",
     "offsite/",
+    "project/",
     "response_received_count",
     "scheduler/",
     "spider_exceptions/",
@@ -74,7 +75,8 @@ def crawl(job: Job) -> dict:
     began, cpu_began = time.perf_counter(), time.thread_time()
     crawler = process.create_crawler(spider)
     attached = [getattr(probes, name)(crawler) for name in job.probes]
-    task = process.crawl(crawler, start_urls=[job.base_url + path for path in job.paths], **tables)
+    start_urls = [job.base_url + path for path in job.paths]
+    task = process.crawl(crawler, start_urls=start_urls, **job.arguments, **tables)
     result = {}
     task.add_done_callback(
         lambda _: result.update(

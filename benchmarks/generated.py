@@ -97,6 +97,42 @@ def reference(count: int) -> dict[str, bytes]:
     return site
 
 
+def handbook(count: int) -> dict[str, bytes]:
+    """A linked site by path, of pages of about 8 KB that share a menu."""
+    paths = [f"/topic{number}.html" for number in range(count)]
+    menu = _link_list(Random(0), ["/index.html", *paths[:15]])
+    site = {"/index.html": _document("Handbook", _link_list(Random(0), paths))}
+    for number, path in enumerate(paths):
+        rng = Random(number)
+        sections = "".join(
+            _section(rng, section, _link_list(rng, rng.choices(paths, k=3)))
+            for section in range(rng.randrange(1, 7))
+        )
+        site[path] = _document(f"Topic {number}", f"{menu}<h1>Topic {number}</h1>{sections}")
+    return site
+
+
+def shelf(number: int) -> bytes:
+    """A shop's page of 40 products. Two are promoted on many pages, and a few have no price."""
+    promoted = Random(number).sample(range(40), 2)
+    cards = "".join(map(_card, [*promoted, *range(40 + 38 * number, 78 + 38 * number)]))
+    menu = _link_list(Random(0), [f"/department/{department}" for department in range(60)])
+    return _document(f"Page {number}", f"<nav>{menu}</nav><main>{cards}</main>")
+
+
+def _card(number: int) -> str:
+    rng = Random(number)
+    price = f"${rng.randrange(2000):,}.99" if number % 97 else ""
+    tags = "".join(f"<li>{tag}</li>" for tag in _words(rng, 3).split())
+    return (
+        f'<div class="product card" data-sku="SKU-{number:07}"><img src="/i/{number}.jpg">\n'
+        f'<h3><a href="/product/{number}">\n  {_words(rng, 2)}\n  {_words(rng, 2)} </a></h3>'
+        f'<span class="brand">Brand {rng.randrange(25)}</span><span class="price">{price}</span>'
+        f'<span class="stock">{"In stock" if rng.random() < 0.85 else "Sold out"}</span>'
+        f'<p>{_words(rng, 30)}</p><ul class="tags">{tags}</ul></div>\n'
+    )
+
+
 def product(number: int, words: int = 180) -> bytes:
     """A page of about 2 KB, and 1 KB more for each further 180 words."""
     rng = Random(number)

@@ -1,6 +1,7 @@
 """The pages to measure on, by URL path: real ones where given, else generated ones."""
 
 import gzip
+import re
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -10,6 +11,7 @@ _SOURCES = {
     "tutorial": ("FILE", "lxml's tutorial.html"),
     "news": ("DIR", "a folder of UTF-8 pages, *.html or *.html.gz"),
     "docs": ("DIR", "a linked site with an index.html, such as Python's documentation"),
+    "manual": ("DIR", "a linked site of small pages with an index.html, such as sqlite3-doc"),
 }
 
 
@@ -35,9 +37,28 @@ def news(folder: Path | None) -> dict[str, bytes]:
 
 
 def docs(folder: Path | None, scale: float) -> dict[str, bytes]:
-    """A real site can only shrink: a scale below 1 keeps the pages nearest to its root."""
+    return _linked(folder, scale) if folder else generated.reference(scaled(200, scale))
+
+
+def manual(folder: Path | None, scale: float) -> dict[str, bytes]:
+    return _linked(folder, scale) if folder else generated.handbook(scaled(750, scale))
+
+
+def large(folder: Path | None, size: int) -> bytes:
+    """The site's largest page, with the bodies of the next largest added until it has that size."""
     if folder is None:
-        return generated.reference(scaled(200, scale))
+        return generated.manual(size)
+    first, *others = sorted(_linked(folder, 1).values(), key=len, reverse=True)
+    page = first.partition(b"</body>")[0]
+    for other in others:
+        if len(page) >= size:
+            break
+        page += re.split(rb"<body[^>]*>", other, maxsplit=1)[-1].partition(b"</body>")[0]
+    return page[:size] + b"</body></html>"
+
+
+def _linked(folder: Path, scale: float) -> dict[str, bytes]:
+    """A real site can only shrink: a scale below 1 keeps the pages nearest to its root."""
     index = folder / "index.html"
     if not index.is_file():
         raise SystemExit(f"There is no index.html in {folder}.")
@@ -50,6 +71,10 @@ def docs(folder: Path | None, scale: float) -> dict[str, bytes]:
         )
         for file in files[: scaled(len(files), scale)]
     }
+
+
+def cycled(paths: list[str], count: int) -> list[str]:
+    return [f"{paths[number % len(paths)]}?{number}" for number in range(count)]
 
 
 def scaled(count: int, scale: float) -> int:

@@ -5,16 +5,20 @@ see a duplicate request switches off the sifting that is being measured.
 """
 
 import asyncio
-import hashlib
 import json
 import time
 from array import array
 
+import psutil
 from scrapy import signals
 from scrapy.exceptions import IgnoreRequest
 from scrapy.squeues import LifoMemoryQueue
 
+from benchmarks import digests
+
 _TICK = 0.005
+_WAIT_FOR_WORKER = 20
+_SETTLE = 1
 
 
 class Fence:
@@ -46,15 +50,14 @@ class Parked(LifoMemoryQueue):
 
 
 class Output:
-    """Digests the items. The digest is a sum, so it ignores order and adds up across processes."""
+    """Digests the items."""
 
     def __init__(self, crawler):
         self._digest = 0
         crawler.signals.connect(self._add, signals.item_scraped)
 
     def _add(self, item):
-        hashed = hashlib.sha256(json.dumps(item).encode()).digest()
-        self._digest += int.from_bytes(hashed[:8], "big")
+        self._digest += digests.of_text(json.dumps(item))
 
     def result(self) -> dict:
         return {"digest": self._digest}
@@ -123,3 +126,90 @@ class Turnaround:
 
     def result(self) -> dict:
         return {"turnaround": self._item - self._first_byte}
+
+
+class Steady:
+    """Gives rates per second over a span in which no worker is starting, then ends the crawl."""
+
+    def __init__(self, crawler):
+        self._crawler = crawler
+        self._result = {}
+        crawler.signals.connect(self._opened, signals.spider_opened)
+
+    def _opened(self):
+        self._task = asyncio.ensure_future(self._measure())
+
+    async def _measure(self):
+        settings, stats = self._crawler.settings, self._crawler.stats
+        started, deadline = 0, time.monotonic() + _WAIT_FOR_WORKER
+        while started < settings.getint("OFFPARSE_WORKERS") and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+            if (now := stats.get_value("offparse/workers/started", 0)) > started:
+                started, deadline = now, time.monotonic() + _WAIT_FOR_WORKER
+        await asyncio.sleep(_SETTLE)
+        began, before = time.perf_counter(), self._totals()
+        await asyncio.sleep(settings.getfloat("BENCHMARK_STEADY_SECONDS"))
+        seconds = time.perf_counter() - began
+        self._result["steady"] = {
+            key: (total - before[key]) / seconds for key, total in self._totals().items()
+        }
+        await self._crawler.engine.close_spider_async(reason="finished")
+
+    def _totals(self) -> dict:
+        return {
+            "jobs": self._crawler.stats.get_value("offparse/callbacks/process", 0),
+            "reactor": time.thread_time(),
+            "process": time.process_time(),
+        }
+
+    def result(self) -> dict:
+        return self._result
+
+
+class Start:
+    """Gives the seconds from the spider's opening until each of a few stats first appears."""
+
+    _STATS = {
+        "ready": "offparse/workers/started",
+        "first_job": "offparse/callbacks/process",
+        "first_item": "item_scraped_count",
+    }
+
+    def __init__(self, crawler):
+        self._crawler = crawler
+        self._seconds = {}
+        crawler.signals.connect(self._opened, signals.spider_opened)
+        # A busy reactor would be late for the timer.
+        crawler.signals.connect(self._look, signals.item_scraped)
+
+    def _opened(self):
+        self._began = time.perf_counter()
+        self._poll()
+
+    def _poll(self):
+        self._look()
+        if self._crawler.crawling and len(self._seconds) < len(self._STATS):
+            asyncio.get_event_loop().call_later(0.001, self._poll)
+
+    def _look(self):
+        for name, stat in self._STATS.items():
+            if self._crawler.stats.get_value(stat):
+                self._seconds.setdefault(name, time.perf_counter() - self._began)
+
+    def result(self) -> dict:
+        return self._seconds
+
+
+class Children:
+    """Reads the child processes' private memory after the last page. The largest is the worker."""
+
+    def __init__(self, crawler):
+        self._sizes = []
+        crawler.signals.connect(self._read, signals.spider_idle)
+
+    def _read(self):
+        children = psutil.Process().children(recursive=True)
+        self._sizes = sorted(child.memory_full_info().uss for child in children)
+
+    def result(self) -> dict:
+        return {"worker_memory": sum(self._sizes[-1:]), "other_memory": sum(self._sizes[:-1])}

@@ -4,6 +4,7 @@ from statistics import median
 
 from benchmarks.configs import CONFIGS
 from benchmarks.console import print_table, verdict, with_range
+from benchmarks.runner import MEMORY
 from benchmarks.workloads import Target
 
 # Each compares the medians of one configuration with those of another.
@@ -19,16 +20,20 @@ RATIOS = {
 
 PLACES = ("trees/built", "callbacks/process", "callbacks/thread", "callbacks/reactor")
 
-LEGEND = """\
+# A peer has no reactor to measure.
+_PEER_RATIOS = ("speed", "memory", "total_cpu")
+
+LEGEND = f"""\
 Medians, with the lowest and highest run in brackets. Start-up is included; imports are not.
 Total CPU: of the crawl and its workers. Reactor: CPU of that thread, per page. Ceiling: stock's
 reactor CPU divided by this one, a projection of the speed with cores to spare. Lag: how late a 5 ms
-timer fired, and how many times shorter than stock's. Memory: peak resident size, workers included.
+timer fired, and how many times shorter than stock's.
+Memory: the peak {MEMORY} of the crawl and its workers, sampled.
 Work: trees built in threads / callbacks run in processes / in threads / on the reactor."""
 
 _TARGET_WORDING = {
     "speed": "speed at least {bound}x {against}'s",
-    "memory": "memory at most {bound}x {against}'s",
+    "memory": "memory at most {bound:.3g}x {against}'s",
     "reactor_cpu": "reactor CPU at most {bound:.3g}x {against}'s",
     "worst_lag": "worst stall at least {bound}x shorter than {against}'s",
     "workers": "at most {bound} workers started in any run",
@@ -41,11 +46,14 @@ def speeds(runs: list[dict]) -> list[float]:
 
 
 def summarise(runs_by_config: dict[str, list[dict]], targets: tuple[Target, ...]) -> dict:
-    medians = {name: _medians(runs) for name, runs in runs_by_config.items()}
+    medians = {name: _medians(runs, CONFIGS[name].is_peer) for name, runs in runs_by_config.items()}
     return {
         "medians": medians,
         "ratios": {
-            name: {metric: ratio(ours, medians["stock"]) for metric, ratio in RATIOS.items()}
+            name: {
+                metric: RATIOS[metric](ours, medians["stock"])
+                for metric in (_PEER_RATIOS if CONFIGS[name].is_peer else RATIOS)
+            }
             for name, ours in medians.items()
         },
         "targets": [
@@ -56,16 +64,19 @@ def summarise(runs_by_config: dict[str, list[dict]], targets: tuple[Target, ...]
     }
 
 
-def _medians(runs: list[dict]) -> dict:
-    return {
+def _medians(runs: list[dict], is_peer: bool) -> dict:
+    common = {
         "speed": median(speeds(runs)),
+        **{key: median(run[key] for run in runs) for key in ("seconds", "total_cpu", "memory")},
+    }
+    if is_peer:
+        return common
+    return {
+        **common,
         "cpu_per_page": median(run["reactor_cpu"] / run["pages"] for run in runs),
         # The most, since one run that starts a worker is enough to miss that target.
         "workers": max(run["stats"].get("offparse/workers/started", 0) for run in runs),
-        **{
-            key: median(run[key] for run in runs)
-            for key in ("seconds", "total_cpu", "memory", "p99_lag", "worst_lag")
-        },
+        **{key: median(run[key] for run in runs) for key in ("p99_lag", "worst_lag")},
         **{
             place: median(run["stats"].get(f"offparse/{place}", 0) for run in runs)
             for place in PLACES
@@ -108,9 +119,15 @@ def _row(name: str, result: dict) -> list[str]:
         f"{ratios['speed']:.2f}x",
         f"{medians['seconds']:.1f}",
         f"{medians['total_cpu']:.1f} ({ratios['total_cpu']:.2f}x)",
-        f"{medians['cpu_per_page'] * 1000:.2f}",
-        f"{ratios['ceiling']:.1f}x" if config.processes == 1 else "-",
-        *(f"{medians[lag] * 1000:.0f} ({ratios[lag]:.1f}x)" for lag in ("p99_lag", "worst_lag")),
+        *(["-"] * 4 if config.is_peer else _reactor_cells(medians, ratios, config.processes)),
         f"{medians['memory'] / 1e6:.0f} ({ratios['memory']:.2f}x)",
         "/".join(f"{medians[place]:.0f}" for place in PLACES) if config.offloads else "-",
+    ]
+
+
+def _reactor_cells(medians: dict, ratios: dict, processes: int) -> list[str]:
+    return [
+        f"{medians['cpu_per_page'] * 1000:.2f}",
+        f"{ratios['ceiling']:.1f}x" if processes == 1 else "-",
+        *(f"{medians[lag] * 1000:.0f} ({ratios[lag]:.1f}x)" for lag in ("p99_lag", "worst_lag")),
     ]

@@ -6,16 +6,19 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
-READY = "benchmark ready"
+from benchmarks import digests
 
-# Finding children reads the whole process table, so it is done less often than sampling them.
-_CENSUS_INTERVAL = 0.5
+READY = "benchmark ready"
+# In a job's settings, this becomes an empty folder for the crawl's feeds and databases.
+FOLDER = "{folder}"
+CRAWL = ("-m", "benchmarks.crawl")
+MEMORY = "proportional set size (PSS)" if psutil.LINUX else "resident size"
 
 
 class CrawlFailed(Exception):
@@ -29,6 +32,7 @@ class Job:
     paths: list[str]
     settings: dict
     probes: Sequence[str] = ("Output", "Lag")  # class names in benchmarks.probes
+    arguments: dict = field(default_factory=dict)  # for the spider
     gated: bool = False  # say READY after the imports, then wait for standard input
 
 
@@ -49,7 +53,9 @@ def total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], 
 
 
 def memory(processes: Iterable[psutil.Process]) -> float:
-    """Resident bytes. Shared libraries count once per process, which errs against workers."""
+    """Bytes. A shared page counts once on Linux, and elsewhere once for each process."""
+    if psutil.LINUX:
+        return total(processes, lambda process: process.memory_full_info().pss)
     return total(processes, lambda process: process.memory_info().rss)
 
 
@@ -61,24 +67,29 @@ def cpu_seconds(process: psutil.Process) -> float:
 def run(
     jobs: Sequence[Job],
     *,
-    python: Sequence[str] = (sys.executable,),
+    program: Sequence[str] = (sys.executable, *CRAWL),
     interval: float = 0.05,
-    on_sample: Callable[[list[psutil.Process]], None] | None = None,
+    memory_load: float = 0.01,
+    on_sample: Callable[[psutil.Process, float], None] | None = None,
     timeout: float = 1800,
 ) -> tuple[list[dict], int]:
     """Run the jobs side by side. Give their results, and their peak memory with all children.
 
-    `on_sample` gets the crawl processes followed by their descendants, every `interval` seconds.
+    Reading memory walks the page tables, so it is spaced to take only `memory_load` of one core.
+    `on_sample` gets the first crawl's process and the latest reading, every `interval` seconds.
     """
     gated = len(jobs) > 1
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        crawls, result_files = [], []
+        crawls, result_files, outputs = [], [], []
         for number, job in enumerate(jobs):
             job_file = Path(folder, f"job{number}.json")
-            job_file.write_text(json.dumps(asdict(replace(job, gated=gated))))
+            outputs.append(Path(folder, f"output{number}"))
+            outputs[-1].mkdir()
+            text = json.dumps(asdict(replace(job, gated=gated)))
+            job_file.write_text(text.replace(FOLDER, outputs[-1].as_posix()))
             result_files.append(Path(folder, f"result{number}.json"))
             crawl = psutil.Popen(
-                [*python, "-m", "benchmarks.crawl", job_file, result_files[-1]],
+                [*program, job_file, result_files[-1]],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE if gated else None,
                 text=True,
@@ -87,11 +98,14 @@ def run(
             stack.callback(_kill, crawl)
         if gated:
             _start_together(crawls)
-        peak = _watch(crawls, interval, on_sample, timeout)
+        peak = _watch(crawls, interval, memory_load, on_sample, timeout)
         for crawl, file in zip(crawls, result_files, strict=True):
             if crawl.returncode or not file.exists():
                 raise CrawlFailed(f"the crawl failed, with exit status {crawl.returncode}")
-        return [json.loads(file.read_text()) for file in result_files], peak
+        return [
+            {**json.loads(file.read_bytes()), "files": digests.of_files(output)}
+            for file, output in zip(result_files, outputs, strict=True)
+        ], peak
 
 
 def _start_together(crawls: list[psutil.Popen]) -> None:
@@ -102,18 +116,22 @@ def _start_together(crawls: list[psutil.Popen]) -> None:
         crawl.stdin.close()
 
 
-def _watch(crawls: list[psutil.Popen], interval: float, on_sample, timeout: float) -> int:
-    peak, next_census, deadline = 0, 0.0, time.monotonic() + timeout
+def _watch(
+    crawls: list[psutil.Popen], interval: float, memory_load: float, on_sample, timeout: float
+) -> int:
+    peak, next_reading, deadline = 0, 0.0, time.monotonic() + timeout
     while any(crawl.poll() is None for crawl in crawls):
         now = time.monotonic()
         if now > deadline:
             raise CrawlFailed(f"the crawl was still running after {timeout:g} s")
-        if now >= next_census:
+        if now >= next_reading:
+            began = time.thread_time()
             family = [*crawls, *(child for crawl in crawls for child in descendants(crawl))]
-            next_census = now + _CENSUS_INTERVAL
-        peak = max(peak, memory(family))
+            latest = memory(family)
+            peak = max(peak, latest)
+            next_reading = now + (time.thread_time() - began) / memory_load
         if on_sample:
-            on_sample(family)
+            on_sample(crawls[0], latest)
         time.sleep(interval)
     return peak
 

@@ -25,6 +25,17 @@ def docs(options: Namespace) -> Site:
     return Site(pages.docs(options.docs, options.scale), latency=_LATENCY)
 
 
+def manual(options: Namespace) -> Site:
+    return Site(pages.manual(options.manual, options.scale), latency=_LATENCY)
+
+
+def listings(options: Namespace) -> Site:
+    numbers = range(pages.scaled(400, options.scale))
+    return Site(
+        {f"/shop/{number}": generated.shelf(number) for number in numbers}, latency=_LATENCY
+    )
+
+
 def busy(options: Namespace) -> Site:
     products = {f"/product/{number}": generated.product(number, words=360) for number in range(200)}
     return Site(products, latency=_LATENCY)
@@ -32,9 +43,9 @@ def busy(options: Namespace) -> Site:
 
 def stalls(options: Namespace) -> Site:
     # One large page a second.
-    bodies = [generated.product(number) for number in range(40)]
-    bodies[20] = generated.manual(5_000_000)
-    return Site({f"/{number}": body for number, body in enumerate(bodies)}, pace=0.025)
+    bodies = [generated.product(number) for number in range(30)]
+    bodies.insert(15, pages.large(options.docs, 5_000_000))
+    return Site({f"/{number}": body for number, body in enumerate(bodies)}, pace=1 / 31)
 
 
 def feed(options: Namespace, files: int = 1) -> Site:

@@ -56,16 +56,15 @@ class _Watcher:
         self._done = 0
         self._next_kill = 0.0
 
-    def __call__(self, family: list[psutil.Process]) -> None:
+    def __call__(self, crawl: psutil.Process, memory: float) -> None:
         self._done += self._ledger.read().count("\n")
         if not 0 < self._done < self._pages:
             return
-        # Listed afresh, since a replacement for a killed worker may not be in `family` yet.
-        crawl, workers = family[0], runner.descendants(family[0])
+        workers = runner.descendants(crawl)
         family = [crawl, *workers]
         threads = runner.total(family, psutil.Process.num_threads)
         descriptors = runner.total(family, _descriptors)
-        self.samples.append(_Sample(self._done, runner.memory(family), threads, descriptors))
+        self.samples.append(_Sample(self._done, memory, threads, descriptors))
         if self._kill and workers and time.monotonic() >= self._next_kill:
             with suppress(psutil.NoSuchProcess):
                 random.choice(workers).kill()
@@ -96,7 +95,7 @@ def _long_crawl(pool: str, options: Namespace, kill: bool) -> Iterator[Check]:
         with ledger.open("w+") as growing:
             watcher = _Watcher(growing, options.pages, kill)
             [result], _ = runner.run(
-                [job], interval=0.1, on_sample=watcher, timeout=options.timeout
+                [job], interval=0.1, memory_load=0.05, on_sample=watcher, timeout=options.timeout
             )
         outcomes = [json.loads(line) for line in ledger.read_text().splitlines()]
 
@@ -176,7 +175,10 @@ def _sizes(pool: str, options: Namespace) -> Iterator[Check]:
             for path in bodies:
                 spider = CONFIGS[pool].spider_path("Title")
                 job = runner.Job(spider, base_url, [path], settings, probes=["Turnaround"])
-                [result], peak = runner.run([job], interval=0.005, timeout=options.timeout)
+                # The peak of one page is brief.
+                [result], peak = runner.run(
+                    [job], interval=0.005, memory_load=0.5, timeout=options.timeout
+                )
                 runs[path].append({**result, "memory": peak})
 
     results = [result for path in bodies for result in runs[path]]
@@ -234,6 +236,7 @@ def _checks(part: str, pool: str, options: Namespace) -> Iterator[Check]:
 
 def main() -> int:
     options = _options()
+    print(f"Memory is the {runner.MEMORY} of the crawl and its workers.")
     missed = False
     for part in options.parts:
         for pool in options.pools:

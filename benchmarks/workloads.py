@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks import sites
+from benchmarks.project import settings as projects
 from benchmarks.server import Site
 
 # "Ahead of it or level with it", with some room for the noise between runs.
@@ -39,7 +40,8 @@ def _speed(config: str, bound: float) -> tuple[Target, ...]:
     return Target(config, bound), Target(config, 1, "worst_lag")
 
 
-_NO_HARM = (*_speed("auto", _LEVEL), Target("auto", 0, "workers"), Target("auto", 1.1, "memory"))
+_NO_COST = (Target("auto", 0, "workers"), Target("auto", 1.1, "memory"))
+_BEHIND_A_HOOK = (Target("auto", 4), Target("auto", 0.15, "reactor_cpu"))
 _ANY_SIZE = (Target("auto", _LEVEL), Target("all-sent", 1.1, "reactor_cpu", against="small-table"))
 _FASTER = (Target("auto", 1),)
 
@@ -54,9 +56,70 @@ WORKLOADS = {
         "Docs",
         sites.docs,
         None,
-        ("auto", "thread"),
-        (*_speed("auto", 3.3), Target("auto", 1 / 7, "reactor_cpu"), *_speed("thread", _LEVEL)),
+        ("auto", "thread", "crawlee", "spider-rs"),
+        (
+            *_speed("auto", 8),
+            Target("auto", 1 / 7, "reactor_cpu"),
+            Target("auto", 1, against="crawlee"),
+            Target("auto", 1, against="spider-rs"),
+            *_speed("thread", _LEVEL),
+        ),
         source="docs",
+        follows_links=True,
+        indivisible=_LINKED,
+    ),
+    "stamped": Workload(
+        "A documentation site, with a spider middleware that stamps items",
+        "Docs",
+        sites.docs,
+        None,
+        ("auto",),
+        _BEHIND_A_HOOK,
+        source="docs",
+        follows_links=True,
+        indivisible=_LINKED,
+        settings=projects.STAMPED,
+    ),
+    "filtered": Workload(
+        "A documentation site, with a spider middleware that drops some requests",
+        "Docs",
+        sites.docs,
+        None,
+        ("auto",),
+        _BEHIND_A_HOOK,
+        source="docs",
+        follows_links=True,
+        indivisible=_LINKED,
+        settings=projects.FILTERED,
+    ),
+    "articles": Workload(
+        "News pages, with text extraction in a pipeline and a SQLite writer",
+        "Articles",
+        sites.news,
+        700,
+        ("auto",),
+        (Target("auto", 1.5), Target("auto", 0.4, "reactor_cpu")),
+        source="news",
+        settings=projects.ARTICLES,
+    ),
+    "listings": Workload(
+        "40 products a page, with an ItemLoader, four pipelines and two feeds",
+        "Listings",
+        sites.listings,
+        None,
+        ("auto",),
+        (*_speed("auto", 2), Target("auto", 0.33, "reactor_cpu")),
+        indivisible="two processes can't share a pipeline's seen-set",
+        settings=projects.LISTINGS,
+    ),
+    "manual": Workload(
+        "CrawlSpider taking the text of a manual of small pages",
+        "Manual",
+        sites.manual,
+        None,
+        ("auto",),
+        (Target("auto", 2.2),),
+        source="manual",
         follows_links=True,
         indivisible=_LINKED,
     ),
@@ -75,12 +138,12 @@ WORKLOADS = {
         "News pages, ten selectors and links",
         "News",
         sites.news,
-        1000,
+        700,
         ("auto", "split"),
         (
-            *_speed("auto", 2.6),
+            *_speed("auto", 3),
             Target("auto", 1.3, against="split"),
-            Target("auto", 1 / 5, "reactor_cpu"),
+            Target("auto", 0.16, "reactor_cpu"),
         ),
         source="news",
     ),
@@ -98,8 +161,13 @@ WORKLOADS = {
         "Title",
         sites.tutorial,
         1000,
-        ("auto", "middleware", "split"),
-        (*_speed("auto", 1.7), *_speed("middleware", 1.4)),
+        ("auto", "middleware", "in-worker", "split"),
+        (
+            *_speed("auto", 1.7),
+            *_speed("middleware", 1.4),
+            Target("middleware", 1 / 1.3, "memory"),
+            Target("in-worker", 1.5),
+        ),
         source="tutorial",
     ),
     "pinned": Workload(
@@ -119,8 +187,22 @@ WORKLOADS = {
         ("auto", "split"),
         _speed("auto", 1.8),
     ),
-    "small": Workload("2 KB pages", "Product", sites.small, 1000, ("auto", "split"), _NO_HARM),
-    "json": Workload("JSON", "Api", sites.api, 800, ("auto", "split"), _NO_HARM),
+    "small": Workload(
+        "2 KB pages",
+        "Product",
+        sites.small,
+        1000,
+        ("auto", "split"),
+        (*_speed("auto", 1.4), *_NO_COST),
+    ),
+    "json": Workload(
+        "JSON",
+        "Api",
+        sites.api,
+        800,
+        ("auto", "thread", "process", "split"),
+        (*_speed("auto", 1.25), *_NO_COST, Target("thread", 1), Target("process", 1)),
+    ),
     "stateful": Workload(
         "News pages, with a counter, a seen-set and an item from meta",
         "Stateful",
@@ -187,12 +269,13 @@ WORKLOADS = {
         settings=_NOT_FETCHED,
     ),
     "stalls": Workload(
-        "5 MB pages among small ones, paced",
+        "A 5 MB page among every 30 small ones, paced",
         "Title",
         sites.stalls,
-        160,
+        155,
         ("auto", "middleware"),
         (Target("auto", 4, "worst_lag"), Target("middleware", 2.5, "worst_lag")),
+        source="docs",
     ),
     "loader": Workload(
         "ItemLoader(response=...) on news pages",

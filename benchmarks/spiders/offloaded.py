@@ -32,6 +32,18 @@ class Names(OffloadSpider, plain.Names):
     pass
 
 
+class Manual(OffloadSpider, plain.Manual):
+    pass
+
+
+class Articles(OffloadSpider, plain.Articles):
+    pass
+
+
+class Listings(OffloadSpider, plain.Listings):
+    pass
+
+
 class Follow(OffloadSpider, plain.Follow):
     pass
 

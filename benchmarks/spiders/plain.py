@@ -1,5 +1,6 @@
 """The spiders as written for stock Scrapy. All get their `start_urls` as an argument."""
 
+import time
 from collections import Counter
 from difflib import SequenceMatcher
 from urllib.parse import urldefrag
@@ -9,6 +10,8 @@ from scrapy import Request, Spider, signals
 from scrapy.linkextractors import LinkExtractor
 from scrapy.loader import ItemLoader
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, SitemapSpider
+
+from benchmarks.project.items import OfferLoader
 
 
 class Title(Spider):
@@ -131,6 +134,41 @@ class Docs(CrawlSpider):
         }
 
 
+class Manual(Docs):
+    name = "manual"
+
+    def parse(self, response):
+        text = response.xpath("//body//text()[not(parent::script or parent::style)]").getall()
+        yield {
+            "url": urldefrag(response.url).url,
+            "title": response.css("title::text").get(),
+            "text": " ".join(" ".join(text).split()),
+        }
+
+
+class Articles(Spider):
+    name = "articles"
+
+    def parse(self, response):
+        yield {"url": response.url, "html": response.text}
+
+
+class Listings(Spider):
+    name = "listings"
+
+    def parse(self, response):
+        for card in response.css(".product"):
+            loader = OfferLoader(selector=card)
+            loader.add_xpath("sku", "@data-sku")
+            loader.add_css("name", "h3 a::text")
+            loader.add_css("brand", ".brand::text")
+            loader.add_css("price", ".price::text")
+            loader.add_css("in_stock", ".stock::text")
+            loader.add_css("tags", ".tags li::text")
+            loader.add_css("url", "h3 a::attr(href)", MapCompose(response.urljoin))
+            yield loader.load_item()
+
+
 class Follow(Spider):
     name = "follow"
     allowed_domains = ["127.0.0.1"]
@@ -166,6 +204,18 @@ class Busy(Spider):
         text = response.css(".description::text").get()
         matcher = SequenceMatcher(None, text[:1620], text[-1620:][::-1], autojunk=False)
         yield {"url": response.url, "similarity": matcher.ratio()}
+
+
+class Sleeping(Spider):
+    """Takes a worker's time and no core. Each page leads to a next one, without end."""
+
+    name = "sleeping"
+
+    def parse(self, response):
+        time.sleep(self.sleep)
+        yield {"url": response.url, "name": response.css("h1::text").get()}
+        chain, _, page = response.url.rpartition("-")
+        yield Request(f"{chain}-{int(page) + 1}")
 
 
 class Feed(CSVFeedSpider):
