@@ -31,7 +31,7 @@ _HARMLESS = frozenset(
     | {"charset_normalizer", "chardet", "cchardet", "brotli", "_brotli", "zstandard", "backports"}
     | {"rapidfuzz", "Levenshtein", "xxhash", "mmh3", "numpy", "pandas", "scipy", "shapely", "PIL"}
     | {"cryptography", "OpenSSL", "cffi", "_cffi_backend", "bcrypt", "requests", "urllib3"}
-    | {"httpx", "aiohttp", "multidict", "yarl", "frozenlist", "propcache"}
+    | {"httpx", "aiohttp", "multidict", "yarl", "frozenlist", "propcache", "attr", "attrs"}
 )
 # Compiled, or able to load a compiled driver that they haven't imported yet.
 _DRIVERS = frozenset(

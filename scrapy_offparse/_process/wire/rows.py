@@ -70,9 +70,15 @@ class Tabulator:
         shapes: dict[object, int] = {}
         is_stock = requests.FOLLOWING_IN_SHORT.is_stock()
 
-        def model_of(key: object, request: Request, meta: dict[str, Any]) -> int:
+        def model_of(
+            key: object, request: Request, meta: dict[str, Any], new: tuple[str, ...]
+        ) -> int:
             # A row would hold a copy of a value that came from the other side; a model needn't.
-            shared = {k: v for k, v in meta.items() if has_identity(v) and _is_shared(v, sent)}
+            shared = {
+                name: value
+                for name, value in meta.items()
+                if name not in new and has_identity(value) and _is_shared(value, sent)
+            }
             key = key, *shared, *map(id, shared.values())
             if key not in shapes:
                 shapes[key] = len(models)
@@ -83,7 +89,7 @@ class Tabulator:
             if type(output) is Draft and sent is not None and (meta := _plain(output.meta)):
                 url, request = output.url, output.model
                 identity = self._identify(request, url) if fingerprints else _UNKNOWN
-                model = model_of(id(request), request, meta[0])
+                model = model_of(request, request, *meta)
                 rest[index], rows[index] = None, (model, url, *meta, *identity)
                 continue
             if type(output) is Draft:
@@ -99,7 +105,7 @@ class Tabulator:
                 and (shape := requests.shape(output))
                 and (meta := _plain(output.meta))
             ):
-                model = model_of((shape, *meta[0]), output, meta[0])
+                model = model_of((shape, *meta[0]), output, *meta)
                 rest[index], rows[index] = None, (model, output.url, *meta, digest, host)
                 moved.update((id(output), id(output.meta)))
                 if shape[-1]:

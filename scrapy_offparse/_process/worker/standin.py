@@ -52,7 +52,7 @@ class Stats(Fixture):
     def __getattr__(self, name: str) -> Any:
         if name not in stat_calls.METHODS:
             refuse(Cause.NEEDS_CRAWLER, "reads the stats")
-        return functools.partial(self._write, name)
+        return vars(self).setdefault(name, functools.partial(self._write, name))
 
     def _write(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         recording, calls = self._source.recording, self._source.transaction.report.stats
