@@ -24,6 +24,12 @@ REQUEST = 50e-6
 """Making a request and passing it to the duplicate filter, which sifting spares the reactor."""
 PIPELINE_STEP = 12e-6
 """What it costs the reactor, for an item, to have a pipeline's effects repeated."""
+PIPED_ITEM = 90e-6, 250e-6
+"""What taking an item through any pipelines in a worker adds, on the reactor and there."""
+PIPELINE_ALLOWANCE = 0.001
+"""Pipelines may cost a page this much more than they save, since a few items prove little."""
+READY_RECORD = 40e-6, 70e-6
+"""What having a worker make one record of a feed adds, on the reactor and there."""
 WORTH_A_REPLAY = 0.02
 """What a page's pipelines must cost to go without its callback, since other callbacks then wait."""
 SAVING_TO_START = 0.08

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.crawling import beside_stock
-from tests.spiders.feeds import Catalogue
+from tests.crawling import SHIPPED, beside_stock
+from tests.spiders.feeds import Catalogue, Listing
 
 FEEDS = {
     "a.jl": {"format": "jsonlines"},
@@ -52,4 +52,28 @@ def test_feeds_and_log_lines_are_stocks(site, tmp_path, pipelines):
     assert item_lines(ours) == item_lines(stock) != []
     assert ours.stats["log_count/WARNING"] == stock.stats["log_count/WARNING"]
     assert ours.stats["offparse/callbacks/process"] == 6
-    assert ours.stats["offparse/items/serialised"] == 6 * 7
+    # No feed is open yet for the first page, and the log needs no text for its four dicts.
+    assert ours.stats["offparse/items/serialised"] == 6 * 7 - 4
+
+
+@pytest.mark.parametrize(("items", "fields"), [(90, 1), (1, 300)])
+def test_at_the_defaults_records_and_light_pipelines_move_unless_that_loses(
+    site, tmp_path, items, fields
+):
+    stock, ours = beside_stock(
+        Listing,
+        "auto",
+        {"FEEDS": {(tmp_path / "stock").as_uri(): {"format": "csv"}}},
+        FEEDS={(tmp_path / "ours").as_uri(): {"format": "csv"}},
+        start_urls=site.pages(48),
+        items=items,
+        fields=fields,
+        **SHIPPED,
+    )
+    lines = {name: sorted(data.splitlines()) for name, data in files_in(tmp_path).items()}
+    assert lines["ours"] == lines["stock"]
+    assert len(lines["ours"]) == 1 + 48 * items
+    assert ours.output() == stock.output()
+    assert ours.stats["offparse/callbacks/process"] > 0
+    assert bool(ours.stats["offparse/pipelines/process"]) == (items == 1)
+    assert bool(ours.stats["offparse/items/serialised"]) == (items == 1)

@@ -179,7 +179,7 @@ class Assembly:
             checker,
             Failures(placement, workers, reporter),
             delivery,
-            ReadyTexts(crawler, reporter),
+            ReadyTexts(crawler, reporter, weighs_cost=not config.offload_all),
             Pacing(crawler, has_workers=has_workers),
             reporter,
         )

@@ -49,7 +49,7 @@ def _has_no_serializer(cls: Any) -> bool:
 def make_texts(items: Iterable[tuple[int, Any]], wanted: Wanted) -> Texts:
     """Only of items that hold nothing but text, numbers and lists of them."""
     exporters = list(map(exporting.Rehearsal, wanted.exporters))
-    known: dict[type, bool] = {dict: True}
+    known: dict[type, bool] = {dict: bool(exporters)}
     texts: Texts = {}
     for index, item in items:
         cls = type(item)

@@ -42,3 +42,21 @@ class Catalogue(scrapy.Spider):
         yield {"name": f"{page} wider", "tags": [], "more": None}
         if page < 5:
             yield response.follow(f"/page/{page + 1}")
+
+
+class Trims:
+    def process_item(self, item):
+        item["0"] = item["0"].strip()
+        return item
+
+
+class Listing(scrapy.Spider):
+    """A heavy callback with a light pipeline."""
+
+    name = "listing"
+    custom_settings = {"ITEM_PIPELINES": {Trims: 1}, "CONCURRENT_REQUESTS": 2}
+
+    def parse(self, response):
+        text = f" {number(response)} {sum(n * n for n in range(500_000))} "
+        for n in range(self.items):
+            yield {str(field): f"{text}{n}" for field in range(self.fields)}

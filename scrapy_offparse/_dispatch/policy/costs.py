@@ -23,6 +23,11 @@ def _guessed_trip(size: int) -> float:
     return scaled(_tuning.TRIP + size * _tuning.TRIP_PER_BYTE)
 
 
+def price_of(here: float, in_worker: float) -> float:
+    """With few CPUs, the workers' overhead comes out of the crawl's speed too."""
+    return max(here, (here + in_worker) / max(_cpus() - 1, 1))
+
+
 def band(size: int) -> int:
     return size.bit_length() // 2
 
@@ -125,9 +130,7 @@ class Costs:
 
     def note_trip(self, here: float, in_worker: float, outputs: int) -> None:
         """The first trips also read code, and now and then one meets a pause of the collector."""
-        # With few CPUs, the workers' overhead comes out of the crawl's speed too.
-        shared = (here + in_worker) / max(_cpus() - 1, 1) - scaled(_tuning.PAGE)
-        overhead = max(here, shared)
+        overhead = max(here, price_of(here, in_worker) - scaled(_tuning.PAGE))
         self._trips.append(max(0.0, overhead - outputs * scaled(_tuning.TRIP_PER_OUTPUT)))
         if len(self._trips) > 2:
             self._trip = sorted(self._trips)[len(self._trips) // 3]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._dispatch.policy.backoff import Backoff
+from scrapy_offparse._dispatch.policy.costs import price_of
 from scrapy_offparse._dispatch.policy.plan import Plan, Where
 from scrapy_offparse._dispatch.policy.project import Later, Project
 from scrapy_offparse._dispatch.policy.stages import Callback
@@ -44,11 +45,22 @@ class Cuts:
             is_cheap = weighs_cost and stage.samples and stage.seconds < limit
             if number == len(hooks) or (number > len(hooks) and not is_cheap):
                 cut = number + 1
+        if weighs_cost and self._loses_by(plan.later[len(hooks) : cut - 1], len(hooks) + 1):
+            cut, reason = len(hooks) + 1, None
         if cut > len(plan.later):
             return plan._replace(cut=cut)
         if reason:
             return plan._replace(cut=cut, reason=reason, blocked=stage)
         return plan._replace(cut=cut, reason=Reason(Cause.CHEAP), blocked=plan.later[cut - 1])
+
+    def _loses_by(self, pipelines: Sequence[Later], first: int) -> bool:
+        """Many items and light pipelines: each item's way there and back costs more than they."""
+        if not pipelines or any(stage.samples < 2 for stage in pipelines):
+            return False
+        price = _tuning.scaled(price_of(*_tuning.PIPED_ITEM))
+        loss = self.items_per_page * (price - sum(stage.seconds for stage in pipelines))
+        leeway = _CLEARLY if self.last_sent > first else 1
+        return loss > _tuning.scaled(_tuning.PIPELINE_ALLOWANCE) * leeway
 
     def _obstacle(self, stage: Later) -> Reason | None:
         if stage.obstacle or (not stage.owner and stage.step.role is Role.PIPELINE):

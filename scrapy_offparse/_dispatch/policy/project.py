@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from itertools import takewhile
 from types import FunctionType, MethodType
 from typing import Any
@@ -19,7 +20,7 @@ from scrapy_offparse._process.wire.messages import Role, Step
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._state.places import SPIDER, is_owner
 
-_WEIGHT_OF_NEWEST = 0.05
+_ITEMS_REMEMBERED = 128
 
 
 @dataclass(slots=True)
@@ -30,12 +31,14 @@ class Later(Stage):
     seconds: float = 0.0
     """For an item on the reactor, on average."""
     samples: int = 0
+    _latest: deque[float] = field(default_factory=lambda: deque(maxlen=_ITEMS_REMEMBERED))
 
     def note(self, seconds: float) -> None:
-        # What happens once, such as loading a table, says nothing about the next item.
-        self.samples += 1
-        self.seconds += (seconds - self.seconds) * max(
-            1 / max(self.samples - 1, 1), _WEIGHT_OF_NEWEST
+        """Leaves out the slowest, which may have loaded a table or met the collector."""
+        latest, self.samples = self._latest, self.samples + 1
+        latest.append(seconds)
+        self.seconds = (
+            (sum(latest) - max(latest)) / (len(latest) - 1) if len(latest) > 1 else seconds
         )
 
 

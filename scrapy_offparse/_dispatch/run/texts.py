@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import logging
-from collections import OrderedDict
+import time
+from collections import OrderedDict, defaultdict, deque
 from functools import cached_property, partial
 from operator import is_
+from statistics import median
 from typing import Any
 
 from itemadapter import ItemAdapter
 from scrapy.crawler import Crawler
 
+from scrapy_offparse import _tuning
 from scrapy_offparse._compat import exporting, parts
+from scrapy_offparse._dispatch.policy.costs import price_of
 from scrapy_offparse._output import texts
 from scrapy_offparse._output.processed import Processed
 from scrapy_offparse._output.texts import Texts, Wanted
 from scrapy_offparse._stats import Reporter
 
-_MOST_KEPT = 4000
+_MOST_KEPT, _TIMED = 4000, 32
 
 
 class ReadyTexts:
-    def __init__(self, crawler: Crawler, reporter: Reporter) -> None:
+    def __init__(self, crawler: Crawler, reporter: Reporter, *, weighs_cost: bool) -> None:
         self._crawler = crawler
         self._reporter = reporter
         self._ready: OrderedDict[int, tuple[list[Any], Wanted, tuple[Any, ...]]] = OrderedDict()
         """By an item's id. It isn't kept alive, and another with the same contents would do."""
         self._formatter = crawler.logformatter
         self._is_in_place = False
+        self._price = _tuning.scaled(price_of(*_tuning.READY_RECORD)) * weighs_cost
+        self._seconds: defaultdict[type, deque[float]] = defaultdict(partial(deque, maxlen=_TIMED))
+        """What the latest records of each class of exporter took on the reactor."""
 
     @cached_property
     def _works(self) -> bool:
@@ -41,12 +48,15 @@ class ReadyTexts:
         set_ups = []
         for exporter in exporting.exporters(self._crawler):
             if exporting.is_plain(set_up := exporting.set_up_of(exporter)):
-                set_ups.append(set_up)
+                set_ups += [set_up] * self._pays(type(exporter))
                 vars(exporter).setdefault("export_item", partial(self._export, exporter))
         if for_log and not self._is_in_place:
             self._is_in_place = True
             exporting.replace_formatter(self._crawler, self)
         return Wanted(for_log, tuple(set_ups)) if for_log or set_ups else None
+
+    def _pays(self, cls: type) -> bool:
+        return median(self._seconds[cls] or [0.0]) >= self._price
 
     def keep(self, outputs: list[Any], made: Texts, wanted: Wanted) -> None:
         adapters = {each.__module__ for each in ItemAdapter.ADAPTER_CLASSES}
@@ -73,7 +83,9 @@ class ReadyTexts:
             for wanted, written in zip(ready[0].exporters, ready[1][1:], strict=True):
                 if written is not None and wanted == set_up:
                     return exporting.write(exporter, written)
+        start = time.perf_counter()
         type(exporter).export_item(exporter, item)
+        self._seconds[type(exporter)].append(time.perf_counter() - start)
 
     # It stands for the log formatter, in the scraper.
 
