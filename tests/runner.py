@@ -13,6 +13,7 @@ from pathlib import Path
 from itemadapter import ItemAdapter
 from scrapy import signals
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
+from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse import OffloadMiddleware
@@ -91,6 +92,12 @@ def main(job_file, result_file):
         switch_checks_off()
     if not settings.pop("FORKS", True):
         forking.is_possible = lambda: False
+    # They are switched off, and importing them is a sixth of a short crawl.
+    settings["EXTENSIONS_BASE"] = {
+        path: order
+        for path, order in default_settings.EXTENSIONS_BASE.items()
+        if not path.startswith(("scrapy.extensions.remote_control", "scrapy.extensions.telnet"))
+    }
     is_asyncio = "asyncio" in settings.get("TWISTED_REACTOR", "asyncio")
     process = (AsyncCrawlerProcess if is_asyncio else CrawlerProcess)(settings)
     # Unbuffered, because Scrapy logs in its signal handler, which may interrupt a write.
@@ -111,3 +118,6 @@ def main(job_file, result_file):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    # What the crawl has left is finalised. Taking the modules apart would take far longer.
+    gc.collect()
+    gc.freeze()

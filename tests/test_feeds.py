@@ -56,6 +56,7 @@ def test_feeds_and_log_lines_are_stocks(site, tmp_path, pipelines):
     assert ours.stats["offparse/items/serialised"] == 6 * 7 - 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("items", "fields"), [(90, 1), (1, 300)])
 def test_at_the_defaults_records_and_light_pipelines_move_unless_that_loses(
     site, tmp_path, items, fields
