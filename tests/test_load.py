@@ -1,11 +1,12 @@
 """Slow callbacks, and responses that arrive faster than the pool works."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from scrapy.core.downloader import Downloader
 
-from tests.crawling import POOLS, beside_stock, crawl
+from tests.crawling import POOLS, crawl
 from tests.spiders.faults import Burner, Resolver, Slow
 
 pytestmark = pytest.mark.slow
@@ -16,9 +17,9 @@ needs_unlimited_concurrency = pytest.mark.skipif(
 
 
 def test_a_slow_callback_causes_no_false_timeout(site):
-    stock, ours = beside_stock(
+    run = partial(
+        crawl,
         Burner,
-        "process",
         # Around 0.3 s. Equal delays would bring responses in waves, with none under way between.
         # A page that fits in one read would arrive in the same turn as its timeout, and ahead.
         start_urls=[f"{site.url}/page/{n}?kb=150&delay={0.2 + n % 11 / 50}" for n in range(200)],
@@ -26,8 +27,9 @@ def test_a_slow_callback_causes_no_false_timeout(site):
         RETRY_ENABLED=False,
         CONCURRENT_REQUESTS=32,
         CONCURRENT_REQUESTS_PER_DOMAIN=32,
-        OFFPARSE_MIN_SIZE=None,
     )
+    # In turn, or stock's crawl would take a core from ours while its timeouts run.
+    stock, ours = run("stock"), run("process", OFFPARSE_MIN_SIZE=None)
     assert len(stock.items) < 200
     assert len(ours.items) == 200
     assert ours.stats["offparse/callbacks/process"] > 150
