@@ -8,7 +8,7 @@ from itertools import cycle, repeat
 
 from tests.fuzz.batch import POOLS
 from tests.fuzz.cases import PER_CRAWL
-from tests.fuzz.compare import check, worker_share
+from tests.fuzz.compare import check
 from tests.loopback import Site
 
 
@@ -33,16 +33,17 @@ def main():
     seeds = range(options.seed, options.seed + options.count)
     batches = [seeds[start : start + PER_CRAWL] for start in range(0, len(seeds), PER_CRAWL)]
     pools = cycle([options.pool] if options.pool else ["auto", "process"])
-    differences, stats = 0, Counter()
+    differences, moved, stats = 0, 0, Counter()
     with Site() as site, ThreadPoolExecutor(options.jobs) as threads:
         for outcome in threads.map(check, batches, pools, repeat(site)):
             for report in outcome.differences:
                 print(report, end="\n\n", flush=True)
             differences += len(outcome.differences)
+            moved += outcome.moved
             stats.update(outcome.stats)
     print(f"Spiders: {len(seeds)}")
     print(f"Differences: {differences}")
-    print(f"Callbacks in workers: {worker_share(stats):.0%}")
+    print(f"With a page from a worker: {moved}")
     for name in ("commits", "conflicts", "second_runs"):
         print(f"{name.replace('_', ' ').capitalize()}: {stats[f'offparse/state/{name}']}")
     for name in ("middlewares/process", "pipelines/process", "checks/made"):

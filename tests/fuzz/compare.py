@@ -15,6 +15,8 @@ SHOWN_TOPICS, SHOWN_CHARACTERS = 6, 300
 class Outcome:
     differences: list
     stats: Counter = field(default_factory=Counter)
+    moved: int = 0
+    """The cases that have had a page accepted from a worker."""
 
 
 def check(seeds, pool, site, **options):
@@ -35,12 +37,9 @@ def check(seeds, pool, site, **options):
             head = f"Seed {seed} differs: {case.title}"
             alone = f"Alone: {_command(seed, 1, pool)}"
             reports.append("\n".join([head, *found[:SHOWN_TOPICS], alone, together, "", *files]))
-    return Outcome(reports, Counter(ours["stats"]))
-
-
-def worker_share(stats):
-    in_workers = stats["offparse/callbacks/process"]
-    return in_workers / max(in_workers + stats["offparse/callbacks/reactor"], 1)
+    in_workers = {row["callback"] for row in ours["report"] if row["process"]}
+    moved = sum(f"Merged.parse_{seed}" in in_workers for seed in seeds)
+    return Outcome(reports, Counter(ours["stats"]), moved)
 
 
 def _command(seed, count, pool):

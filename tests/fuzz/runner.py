@@ -9,8 +9,10 @@ from pathlib import Path
 
 from scrapy import Item, signals
 from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.misc import load_object
 
+from scrapy_offparse import OffloadMiddleware
 from scrapy_offparse._dispatch.policy import checks
 from tests.fuzz.turns import seed_and_page
 
@@ -23,6 +25,23 @@ def text_of(value):
         entries = ", ".join(f"{key!r}: {text_of(entry)}" for key, entry in value.items())
         return f"{type(value).__name__}({entries})"
     return repr(value)
+
+
+class LastPages:
+    """Once all is quiet, one more page for each case in turn.
+
+    How many of the others conflict depends on timing. These meet no other page.
+    """
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+        self.left = [name for name in dir(crawler.spidercls) if name.startswith("last_request_")]
+        crawler.signals.connect(self.request_next, signals.spider_idle)
+
+    def request_next(self, spider):
+        if self.left:
+            self.crawler.engine.crawl(getattr(spider, self.left.pop())())
+            raise DontCloseSpider
 
 
 class Witness(logging.Handler):
@@ -81,7 +100,9 @@ class Witness(logging.Handler):
             case["order"] = getattr(spider, f"order_{seed}", [])
             case["stats"] = [stats.get(f"shop_{seed}/pages")]
         ours = {name: value for name, value in stats.items() if name.startswith("offparse/")}
-        return {"cases": self.cases, "stats": ours, "other_errors": self.other_errors}
+        middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
+        report = middleware._assembly.reporter.report() if middleware else []
+        return dict(cases=self.cases, stats=ours, report=report, other_errors=self.other_errors)
 
 
 def main(job_file, result_file):
@@ -93,10 +114,11 @@ def main(job_file, result_file):
     spider = load_object(job["spider"])
     process = AsyncCrawlerProcess(job["settings"])
     crawler = process.create_crawler(spider)
-    witness = Witness(crawler)
+    witness, last_pages = Witness(crawler), LastPages(crawler)
     logging.root.addHandler(witness)
     process.crawl(crawler, site=job["site"])
     process.start()
+    assert not last_pages.left
     Path(result_file).write_text(json.dumps(witness.result()), "utf-8")
 
 

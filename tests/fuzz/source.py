@@ -10,7 +10,7 @@ from tests.fuzz.access import block, lines, outside_class, routed, spell
 from tests.fuzz.homes import MID_CRAWL
 from tests.fuzz.stages import PLANNED_ERROR
 
-INDEX_PAGE, CHANGE_PAGE = 98, 99
+LAST_PAGE, INDEX_PAGE, CHANGE_PAGE = 20, 98, 99
 LIBRARIES = (
     *("collections", "dataclasses", "decimal", "enum", "functools", "importlib", "json"),
     *("logging", "os", "re", "sys", "time", "itemadapter", "itemloaders.processors", "scrapy"),
@@ -38,7 +38,7 @@ def modules(case):
         'name = "shop_$n"',
         home.members,
         *(_init(case), _from_crawler(case), _start(case), _setter(case)),
-        *(_callback(case, in_callback), in_class, _report(case)),
+        *(_callback(case, in_callback), in_class, _last_request(case), _report(case)),
     )
     main = _spaced(
         (kind.module and "from helpers_$n import " + re.search(r"class (\w+)", kind.module)[1]),
@@ -133,9 +133,17 @@ def _start(case):
     )
 
 
+def _box(case):
+    return 'box = {"value_$n": $first}' if case.home.carrier else ""
+
+
+def _last_request(case):
+    request = _request(LAST_PAGE, "parse", case.home.carrier)
+    return block("def last_request_$n(self):", _box(case), f"return {request}")
+
+
 def _requests(case):
-    home = case.home
-    box = 'box = {"value_$n": $first}' if home.carrier else ""
+    home, box = case.home, _box(case)
     change = f"if page == 2:\n    yield {_request(CHANGE_PAGE, 'parse_change', home.carrier)}"
     loop = block(
         f"for page in range({case.pages}):",

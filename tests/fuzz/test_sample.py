@@ -1,7 +1,7 @@
 import pytest
 
 from tests.fuzz.cases import PER_CRAWL, draw
-from tests.fuzz.compare import check, worker_share
+from tests.fuzz.compare import check
 from tests.fuzz.homes import HOMES
 
 
@@ -9,7 +9,9 @@ from tests.fuzz.homes import HOMES
 def test_generated_spiders_equal_stock(site, pool, first):
     outcome = check(range(first, first + 30), pool, site)
     assert not outcome.differences, "\n\n".join(outcome.differences)
-    assert worker_share(outcome.stats) > 1 / 3
+    # Some are drawn to stay: they clear a cache, say, or raise on every page.
+    assert outcome.moved >= 20
+    assert outcome.stats["offparse/state/commits"] and outcome.stats["offparse/state/conflicts"]
     for stage in ("middlewares", "pipelines"):
         assert bool(outcome.stats[f"offparse/{stage}/process"]) == bool(first)
 
