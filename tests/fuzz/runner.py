@@ -102,7 +102,12 @@ class Witness(logging.Handler):
         ours = {name: value for name, value in stats.items() if name.startswith("offparse/")}
         middleware = self.crawler.get_downloader_middleware(OffloadMiddleware)
         report = middleware._assembly.reporter.report() if middleware else []
-        return dict(cases=self.cases, stats=ours, report=report, other_errors=self.other_errors)
+        return {
+            "cases": self.cases,
+            "stats": ours,
+            "report": report,
+            "other_errors": self.other_errors,
+        }
 
 
 def main(job_file, result_file):
