@@ -84,7 +84,7 @@ TURN = 1.0
 WAIT_FOR_LOCK = 1.0
 """A forked worker that waits this long for a lock has inherited it from a thread that it lacks."""
 WAIT_FOR_CHECK, CHECK_POLL = 1.0, 0.02
-"""How long a large page waits for its callback's first check, and how often it looks."""
+"""How long a page waits for its callback's first check, and how often it looks."""
 WAIT_FOR_IDLE_JOB = 10.0
 """A job that has slept or been stopped this long may never wake, so the reactor runs it."""
 WORKER_START = 120.0

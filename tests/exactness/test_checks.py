@@ -96,6 +96,15 @@ def test_a_later_page_is_checked_too_and_the_warning_counts_those_that_were_not(
     assert ours.items[-1]["late"] == "secret at home"
 
 
+@pytest.mark.parametrize("pool", ["process", "auto"])
+def test_pages_that_come_back_during_the_first_check_wait_for_its_outcome(site, pool):
+    options = {"start_urls": site.pages(16), "CHECKS": True, "OFFPARSE_WORKERS": 1}
+    ours = like_stock(checks.TellsTheTime, pool, **options)
+    # The first page, and those on which the worker has met more libraries.
+    assert 1 <= ours.stats["offparse/checks/made"] == ours.stats["offparse/callbacks/reactor"] <= 3
+    assert ours.stats["offparse/callbacks/process"] >= 13
+
+
 def test_a_callback_that_raises_on_many_pages_is_taken_back(site):
     ours = like_stock(
         checks.RaisesOften, "auto", start_urls=site.pages(40, delay=0.06), CHECKS=True

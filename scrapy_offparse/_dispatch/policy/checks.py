@@ -22,7 +22,13 @@ class Checks:
         self.mismatch: Reason | None = None
         self.checked_cut = 0
         """Of the longest job that a check has passed."""
-        self.under_way = 0
+        self.traced = 0
+        """The jobs in workers that may be checked when they are back."""
+        self.is_taken = False
+        """Whether one of them is back, and is about to be checked."""
+        self.running = 0
+        self.repeating = 0
+        """The checks that have found a difference, and have asked the worker again."""
         self.unchecked = 0
         """The pages whose output came from a worker."""
         self.varying: set[str] = set()
@@ -37,8 +43,12 @@ class Checks:
         return self.is_trusted and not 0 < self.checked_cut < cut
 
     @property
+    def are_under_way(self) -> bool:
+        return bool(self.traced or self.running or self.repeating)
+
+    @property
     def is_awaited(self) -> bool:
-        return not self.is_trusted and self.under_way > 0
+        return not self.is_trusted and self.are_under_way
 
     @property
     def is_due(self) -> bool:

@@ -70,10 +70,21 @@ class Checker:
         while is_large and checks.is_awaited and time.monotonic() < until:
             await next_turn(_tuning.CHECK_POLL)
 
+    async def take_turn(self, checks: Checks, cut: int) -> None:
+        """For a job that is back. One check is enough, and each more is a stall on the reactor."""
+        until = time.monotonic() + _tuning.WAIT_FOR_CHECK
+        while not checks.covers(cut) and not checks.mismatch:
+            # A worker always answers, but a run on the reactor may be waiting for this very page.
+            is_behind = (checks.is_taken or checks.running) and time.monotonic() < until
+            if not is_behind and not checks.repeating:
+                checks.is_taken = True
+                return
+            await next_turn(_tuning.CHECK_POLL)
+
     def prepare(self, work: Work, plan: Plan, history: History, size: int) -> None:
         checks, usual = history.checks, history.costs.usual(size)
         work.slowdown = history.slowdown(size)
-        is_due = checks.is_due and not checks.under_way and self._budget.allows(usual, usual)
+        is_due = checks.is_due and not checks.are_under_way and self._budget.allows(usual, usual)
         work.is_traced = is_due or not checks.covers(plan.cut)
         if work.is_traced:
             work.is_held = partial(self._is_held, checks, plan.cut, usual)
@@ -96,7 +107,7 @@ class Checker:
             held, plan, self._stats, self._pipelines, conclude, is_undisturbed=is_undisturbed
         )
         # A middleware may never read the output, and then the check doesn't end.
-        history.checks.under_way += 1
+        history.checks.running += 1
         is_over = weakref.finalize(check, _one_less, history.checks)
         return check
 
@@ -120,7 +131,7 @@ class Checker:
             self._note_unclear(check.plan, history)
         else:
             checks.is_trusted = False
-            checks.under_way += 1
+            checks.repeating += 1
             asking = deferred_from_coro(self._ask_again(check, history, on_pass, found))
             self._asking = [each for each in (*self._asking, asking) if not each.called]
 
@@ -144,7 +155,7 @@ class Checker:
                     return self._trust(check, history, on_pass)
             self._note_mismatch(check, history, found[0])
         finally:
-            checks.under_way -= 1
+            checks.repeating -= 1
 
     def _trust(self, check: Check, history: History, on_pass: Callable[[], None]) -> None:
         checks, report = history.checks, check.held.report
@@ -207,4 +218,4 @@ def _moved_after_callback(plan: Plan) -> tuple[list[Later], list[Later]]:
 
 
 def _one_less(checks: Checks) -> None:
-    checks.under_way -= 1
+    checks.running -= 1

@@ -73,6 +73,9 @@ class InWorker:
             work.late_depth = late_depth
             outcome = await self._trip(callback, history, work, response)
             if isinstance(outcome, Finished):
+                if work.is_traced and not history.checks.covers(plan.cut):
+                    with self._pacing.under_way(response):
+                        await self._checker.take_turn(history.checks, plan.cut)
                 return Sent(plan, ticket, outcome, work.fingerprint, work.texts)
             if outcome is None:
                 return Fallback(self._placement.without_workers(plan))
@@ -85,7 +88,7 @@ class InWorker:
     async def _trip(
         self, callback: Callback, history: History, work: Work, response: Response
     ) -> Finished | Refused | Stale | None:
-        history.checks.under_way += work.is_traced
+        history.checks.traced += work.is_traced
         try:
             with self._pacing.under_way(response):
                 return await self._workers.send(work)
@@ -95,7 +98,7 @@ class InWorker:
             self._reporter.ran(callback.name, PROCESS)
             raise
         finally:
-            history.checks.under_way -= work.is_traced
+            history.checks.traced -= work.is_traced
 
     def _work(self, plan: Plan, history: History, response: Response) -> Work:
         callback, history.cuts.last_sent = plan.callback, plan.cut
@@ -123,6 +126,7 @@ class InWorker:
         plan, ticket = sent.plan, sent.ticket
         history = self._placement.histories[plan.callback.key]
         checks, is_traced = history.checks, sent.finished.report.trace is not None
+        checks.is_taken = False
         if checks.mismatch:
             return Fallback(plan.staying(checks.mismatch))
         is_unproved = not plan.callback.is_marked and not is_traced and not checks.covers(plan.cut)
