@@ -12,6 +12,13 @@ def here():
     return [os.getpid(), threading.current_thread().name, time.perf_counter_ns()]
 
 
+def compute(seconds):
+    """Work that lasts as long on any machine, so that a crawl outlasts a worker's start."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
 def title(response):
     return response.css("title::text").get()
 

@@ -1,7 +1,7 @@
 import scrapy
 
 from scrapy_offparse import on_reactor
-from tests.spiders.common import number
+from tests.spiders.common import compute, number
 
 
 class Product(scrapy.Item):
@@ -57,6 +57,7 @@ class Listing(scrapy.Spider):
     custom_settings = {"ITEM_PIPELINES": {Trims: 1}, "CONCURRENT_REQUESTS": 2}
 
     def parse(self, response):
-        text = f" {number(response)} {sum(n * n for n in range(500_000))} "
+        compute(0.06)
+        text = f" {number(response)} of the listing "
         for n in range(self.items):
             yield {str(field): f"{text}{n}" for field in range(self.fields)}

@@ -12,7 +12,7 @@ from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse import OffloadSpider
 from tests.exactness.spiders.base import Component, Laps, told
-from tests.spiders.common import here, number
+from tests.spiders.common import compute, here, number
 
 
 class Tidy:
@@ -159,9 +159,7 @@ class SlowAway(Secretive, OffloadSpider):
     custom_settings = {"CONCURRENT_REQUESTS": 1}
 
     def parse(self, response):
-        end = time.thread_time() + (0.01 if os.getpid() == self.home else 1)
-        while time.thread_time() < end:
-            pass
+        compute(0.01 if os.getpid() == self.home else 1)
         yield {"page": number(response)}
 
 

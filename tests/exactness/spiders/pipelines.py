@@ -12,7 +12,7 @@ from scrapy.exceptions import DropItem
 
 from scrapy_offparse import in_worker, on_reactor
 from tests.exactness.spiders.base import Component, Laps, told
-from tests.spiders.common import here, number
+from tests.spiders.common import compute, here, number
 
 MANY = 250
 """More items than Scrapy reads ahead."""
@@ -304,7 +304,8 @@ class Blamed(Threes):
 
 class Heavy:
     def process_item(self, item):
-        return {**item, "sum": sum(n * n for n in range(250_000)), "at": here()}
+        compute(0.05)
+        return {**item, "at": here()}
 
 
 class Light(scrapy.Spider):

@@ -1,14 +1,13 @@
 """Callbacks that have to stay on the reactor, before pipelines that needn't."""
 
 import asyncio
-import time
 
 import scrapy
 from scrapy.exceptions import DropItem
 
 from scrapy_offparse import on_reactor
 from tests.exactness.spiders.base import Component
-from tests.spiders.common import here, number
+from tests.spiders.common import compute, here, number
 
 
 class Clean(Component):
@@ -231,9 +230,7 @@ class ReturnsLists(scrapy.Spider):
 
 class Slow(Component):
     def process_item(self, item):
-        end = time.thread_time() + 0.07
-        while time.thread_time() < end:
-            pass
+        compute(0.07)
         return {**item, "at": here()}
 
 

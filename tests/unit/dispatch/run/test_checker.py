@@ -53,6 +53,27 @@ def test_only_a_large_page_waits_for_the_first_check(monkeypatch, size, turns):
         checks.is_trusted = True
 
     monkeypatch.setattr(checker, "next_turn", next_turn)
-    subject, checks.under_way = checker.Checker(config, *[None] * 4, has_hooks=False), 1
+    subject, checks.traced = checker.Checker(config, *[None] * 4, has_hooks=False), 1
     assert list(subject.let_the_first_pass(checks, size).__await__()) == []
     assert len(waits) == turns
+
+
+@pytest.mark.parametrize("busy_with", ["is_taken", "running", "repeating"])
+@pytest.mark.parametrize("passes", [True, False])
+def test_a_job_that_is_back_is_checked_only_if_the_check_before_it_proved_nothing(
+    monkeypatch, busy_with, passes
+):
+    monkeypatch.setattr(checker, "is_asyncio_available", lambda: True)
+    config, checks, waits = SimpleNamespace(offload_all=False, workers=2), History().checks, []
+
+    async def next_turn(after):
+        waits.append(after)
+        setattr(checks, busy_with, 0)
+        checks.is_trusted = passes
+
+    monkeypatch.setattr(checker, "next_turn", next_turn)
+    setattr(checks, busy_with, 1)
+    subject = checker.Checker(config, *[None] * 4, has_hooks=False)
+    assert list(subject.take_turn(checks, 1).__await__()) == []
+    assert len(waits) == 1
+    assert bool(checks.is_taken) is not passes
