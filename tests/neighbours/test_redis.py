@@ -55,20 +55,27 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
             command = [sys.executable, "-m", "scrapy", "crawl", "shared", "-O", f"{name}.jl"]
             command += ["-s", f"REDIS_URL=redis://127.0.0.1:{port}", "-s", f"OFFPARSE_POOL={pool}"]
             command += ["-s", "OFFPARSE_MIN_SIZE=0"]  # or the place would depend on the load
-            # Slow enough that the other crawler finds work left.
-            command += ["-s", "DOWNLOAD_DELAY=0.05", "-L", "DEBUG", "--logfile", f"{name}.log"]
+            # So that requests wait in Redis, and not in this crawler's downloader.
+            command += ["-s", "DOWNLOAD_DELAY=0.05", "-s", "CONCURRENT_REQUESTS=2"]
+            command += ["-L", "DEBUG", "--logfile", f"{name}.log"]
             (example / f"{name}.log").touch()
             return stack.enter_context(running(command, cwd=example))
 
         def log(name):
             return (example / f"{name}.log").read_text()
 
+        def has_a_share(name):
+            return log(name).count("Scraped from") >= 10
+
         first = start("first")
-        wait_until(lambda: server.zcard("shared:requests"))
+        wait_until(lambda: has_a_share("first") and server.zcard("shared:requests") >= 15)
+        # An idle crawler looks at the queue only every five seconds, so it must find work at once.
+        first.send_signal(signal.SIGSTOP)
         assert not any(b"offparse" in entry for entry in server.zrange("shared:requests", 0, -1))
         second = start("second")
+        wait_until(lambda: has_a_share("second"))
+        first.send_signal(signal.SIGCONT)
         if stop_one:
-            wait_until(lambda: all("Scraped from" in log(name) for name in ("first", "second")))
             first.send_signal(signal.SIGTERM)
         assert (first.wait(90), second.wait(90)) == (0, 0)
 
