@@ -305,7 +305,7 @@ class Blamed(Threes):
 class Heavy:
     def process_item(self, item):
         compute(0.05)
-        return {**item, "at": here()}
+        return {**item, "page": item["url"].rpartition("/")[2], "at": here()}
 
 
 class Light(scrapy.Spider):
