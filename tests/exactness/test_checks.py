@@ -7,6 +7,7 @@ import pytest
 from tests.crawling import beside_stock, crawl, like_stock
 from tests.exactness.cases import REACTOR, final, places_of, values_of
 from tests.exactness.spiders import checks
+from tests.spiders.common import Titles
 
 PAGES = 3
 MISMATCHES = {
@@ -99,7 +100,7 @@ def test_a_later_page_is_checked_too_and_the_warning_counts_those_that_were_not(
 @pytest.mark.parametrize("pool", ["process", "auto"])
 def test_pages_that_come_back_during_the_first_check_wait_for_its_outcome(site, pool):
     options = {"start_urls": site.pages(16), "CHECKS": True, "OFFPARSE_WORKERS": 1}
-    ours = like_stock(checks.TellsTheTime, pool, **options)
+    ours = like_stock(Titles, pool, **options)
     # The first page, and those on which the worker has met more libraries.
     assert 1 <= ours.stats["offparse/checks/made"] == ours.stats["offparse/callbacks/reactor"] <= 3
     assert ours.stats["offparse/callbacks/process"] >= 13

@@ -138,13 +138,6 @@ class DiffersLater(Secretive, scrapy.Spider):
         yield {"page": page, "late": page > 20 and self.secret(), "at": here()}
 
 
-class TellsTheTime(OffloadSpider):
-    name = "time"
-
-    def parse(self, response):
-        yield {"page": number(response), "at": time.time_ns()}
-
-
 class RaisesOften(scrapy.Spider):
     name = "raises"
     custom_settings = {"CONCURRENT_REQUESTS": 2}

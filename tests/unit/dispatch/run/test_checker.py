@@ -7,8 +7,12 @@ from scrapy_offparse._dispatch.run import checker
 from scrapy_offparse._process.wire.messages import Report
 
 
-def test_a_profiled_job_is_checked_even_if_another_has_earned_trust_meanwhile(monkeypatch):
+@pytest.fixture(autouse=True)
+def with_asyncio(monkeypatch):
     monkeypatch.setattr(checker, "is_asyncio_available", lambda: True)
+
+
+def test_a_profiled_job_is_checked_even_if_another_has_earned_trust_meanwhile():
     config, work, history = (
         SimpleNamespace(offload_all=True, workers=1),
         SimpleNamespace(),
@@ -26,10 +30,7 @@ def test_a_profiled_job_is_checked_even_if_another_has_earned_trust_meanwhile(mo
     ("in_worker", "is_trusted", "is_paused"),
     [([1], False, False), ([1, 0.01], True, False), ([1, 1], False, True)],
 )
-def test_a_callback_is_taken_back_after_two_slow_checks_in_a_row(
-    monkeypatch, in_worker, is_trusted, is_paused
-):
-    monkeypatch.setattr(checker, "is_asyncio_available", lambda: True)
+def test_a_callback_is_taken_back_after_two_slow_checks_in_a_row(in_worker, is_trusted, is_paused):
     config, history, withdrawn = SimpleNamespace(offload_all=False, workers=2), History(), []
     workers = SimpleNamespace(withdraw=withdrawn.append)
     subject = checker.Checker(config, None, workers, None, None, has_hooks=False)
@@ -45,7 +46,6 @@ def test_a_callback_is_taken_back_after_two_slow_checks_in_a_row(
 
 @pytest.mark.parametrize(("size", "turns"), [(1000, 0), (1_000_000, 1)])
 def test_only_a_large_page_waits_for_the_first_check(monkeypatch, size, turns):
-    monkeypatch.setattr(checker, "is_asyncio_available", lambda: True)
     config, checks, waits = SimpleNamespace(offload_all=False, workers=2), History().checks, []
 
     async def next_turn(after):
@@ -63,7 +63,6 @@ def test_only_a_large_page_waits_for_the_first_check(monkeypatch, size, turns):
 def test_a_job_that_is_back_is_checked_only_if_the_check_before_it_proved_nothing(
     monkeypatch, busy_with, passes
 ):
-    monkeypatch.setattr(checker, "is_asyncio_available", lambda: True)
     config, checks, waits = SimpleNamespace(offload_all=False, workers=2), History().checks, []
 
     async def next_turn(after):
