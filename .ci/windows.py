@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PYTHON_VERSION = "3.11"
 TESTS = [
     "tests/exactness/test_libraries.py",
+    "tests/exactness/test_sealed.py",
     "tests/test_faults.py",
     "tests/test_feeds.py",
     "tests/test_order.py",

@@ -103,7 +103,7 @@ def test_what_only_looks_like_it_stays_in_a_worker(inherited, case):
     [
         {"lack": "processes"},
         {"lack": "descriptors"},
-        {"lack": "threads_in_workers"},
+        {"lack": "filters"},
         {"lack": "memory_to_send"},
         {"lack": "memory_to_receive", "message": "job"},
         {"lack": "memory_to_receive", "message": "result"},

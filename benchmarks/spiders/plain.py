@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from difflib import SequenceMatcher
+from importlib import import_module
 from urllib.parse import urldefrag
 
 from itemloaders.processors import Join, MapCompose, TakeFirst
@@ -210,6 +211,14 @@ class Sleeping(Spider):
     """Takes a worker's time and no core. Each page leads to a next one, without end."""
 
     name = "sleeping"
+
+    def __init__(self, **arguments):
+        """A job that sleeps would stay on the reactor, so this crawl's workers let that pass."""
+        super().__init__(**arguments)
+        effects = import_module("scrapy_offparse._process.worker.effects")
+        effects._COMPUTING += ("time.sleep",)
+        seal = import_module("scrapy_offparse._compat.seal")
+        seal._HARMLESS.update(clock_nanosleep=(230, 115), pselect6=(270, 72))
 
     def parse(self, response):
         time.sleep(self.sleep)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import os
 import signal
 import sys
 from collections.abc import Iterable
@@ -20,7 +19,7 @@ from scrapy_offparse._reasons import Cause, Reason, site_of
 _effect, _crawler = partial(Reason, Cause.EFFECT), partial(Reason, Cause.NEEDS_CRAWLER)
 _differs = partial(Reason, Cause.WOULD_DIFFER)
 
-_LXML_WRITES = _effect("may write a file through lxml")
+_WRITERS = ("write", "write_c14n", "write_output", "xmlfile", "htmlfile")
 _PARSERS, _STREAMS = ("parse", "iterparse"), ("BytesIO", "StringIO", "open")
 _BY_NAME = {
     "inspect_response": _crawler("opens a shell"),
@@ -28,7 +27,6 @@ _BY_NAME = {
     "__subclasses__": _differs("finds code by name at run time"),
     **dict.fromkeys(("__globals__", "f_globals"), _differs("reads another function's globals")),
     **dict.fromkeys(("get_objects", "get_referrers"), _differs("searches the process's objects")),
-    **dict.fromkeys(("xmlfile", "htmlfile", "write_output"), _LXML_WRITES),
 }
 _BY_BUILTIN = {
     "breakpoint": _crawler("opens a debugger"),
@@ -37,10 +35,6 @@ _BY_BUILTIN = {
     "globals": _differs("calls globals()"),
 }
 _BY_MODULE: dict[ModuleType, dict[str, Reason]] = {
-    os: dict.fromkeys(
-        ("write", "writev", "pwrite", "read", "close", "dup2", "umask", "mkfifo", "nice", "_exit"),
-        _effect("works on file descriptors or the like"),
-    ),
     signal: dict.fromkeys(
         ("signal", "alarm", "setitimer", "raise_signal"), _crawler("handles signals")
     ),
@@ -86,8 +80,6 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> Reaso
         return _BY_NAME[name]
     if name == "offload" and mention.on_self:
         return Reason(Cause.WAITS, "calls self.offload(), which waits")
-    if _parses_a_file(function, facts, mention):
-        return _differs("may read a file through lxml, whose changes we wouldn't notice")
     if mention.is_global and name not in namespace:
         # A worker puts guarded versions into the function's module.
         if (
@@ -107,8 +99,16 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> Reaso
     return None
 
 
+def without_a_seal(function: FunctionType) -> Reason | None:
+    """lxml opens a path itself, which only the kernel sees."""
+    facts = read(function)
+    for mention in facts.mentions:
+        if mention.name in _WRITERS or _parses_a_file(function, facts, mention):
+            return _effect("may use a file through lxml", site_of(mention.code, mention.line))
+    return None
+
+
 def _parses_a_file(function: FunctionType, facts: Facts, mention: Mention) -> bool:
-    """lxml opens a path itself, which raises no audit event."""
     if mention.on_self or not facts.names.isdisjoint(_STREAMS):
         return False
     if mention.is_global:
@@ -122,22 +122,6 @@ def _packages_of(function: FunctionType, facts: Facts, names: Iterable[str]) -> 
     """Those of some of its globals, and those that it imports."""
     named = {libraries.package_of(function.__globals__.get(name)) for name in names}
     return named | {name.partition(".")[0] for name, level in facts.imports if not level}
-
-
-def may_make_documents(function: FunctionType) -> bool:
-    """Whether it may get an lxml ``ElementTree``, which can write itself to a path unseen."""
-    facts = read(function)
-    return "getroottree" in facts.names or any(
-        map(libraries.leads_to_lxml, _packages_of(function, facts, facts.globals))
-    )
-
-
-def with_documents(function: FunctionType) -> Reason | None:
-    """What else it may do, if any code that it runs with `may_make_documents`."""
-    for mention in read(function).mentions:
-        if mention.name in ("write", "write_c14n") and not mention.is_global:
-            return _LXML_WRITES.at(site_of(mention.code, mention.line))
-    return None
 
 
 def _follows(module: ModuleType, function: FunctionType, facts: Facts, mention: Mention) -> bool:

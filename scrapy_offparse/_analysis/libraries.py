@@ -125,13 +125,6 @@ def _unknown_behind(package: str, modules_loaded: int) -> str | None:
     return next((n for n in unknown if n in _DRIVERS or any(map(_is_compiled, packages[n]))), None)
 
 
-def leads_to_lxml(package: str) -> bool:
-    """Scrapy and parsel don't count: they hand out elements only."""
-    if not package or is_harmless(package) or origins.is_user_module(package):
-        return package == "lxml"
-    return "lxml" in _behind(package, len(sys.modules))
-
-
 @lru_cache(maxsize=256)
 def _behind(package: str, modules_loaded: int) -> list[str]:
     """The package and those that it has imported. What harmless ones import is left out."""

@@ -31,7 +31,7 @@ def claim_packages(modules: Iterable[str]) -> frozenset[str]:
 
 
 @cache
-def _library_folders() -> tuple[str, ...]:
+def library_folders() -> tuple[str, ...]:
     paths = sysconfig.get_paths()
     folders = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
@@ -39,9 +39,9 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_user_file(path: str) -> bool:
-    if not path.endswith((".py", ".pyc")) or path.startswith(_library_folders()):
+    if not path.endswith((".py", ".pyc")) or path.startswith(library_folders()):
         return False
-    return not os.path.realpath(path).startswith(_library_folders())
+    return not os.path.realpath(path).startswith(library_folders())
 
 
 @cache

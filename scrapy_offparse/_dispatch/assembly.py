@@ -134,9 +134,9 @@ class Assembly:
         self._workers.is_quick = in_bulk
         extraction.scrapy_is_known()  # so that it warns here, once, and not in each worker
         if parts.passes("The process pool", runtime.self_test):
-            self._workers.enable(partial(self._make_client, project), forks=forking.is_possible())
+            self._workers.enable(partial(self._make_client, project))
 
-    def _make_client(self, project: Project) -> Client:
+    def _make_client(self, project: Project, is_marked: bool) -> Client:
         # A crawl that never needs a worker doesn't pay for this import.
         main = import_module(_WORKER).forked if forking.is_possible() else None
         return Client(
@@ -146,6 +146,7 @@ class Assembly:
             self.reporter,
             self._threads.loop,
             [self._stats],
+            is_marked=is_marked,
             makes_rows=self._workers.is_quick,
             forked_main=main,
         )

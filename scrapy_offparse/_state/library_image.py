@@ -31,6 +31,7 @@ from scrapy_offparse._analysis.kinds import ATOMS, VALUES, Fixture, is_constant
 from scrapy_offparse._analysis.namespaces import namespace_of
 from scrapy_offparse._compat import runtime
 from scrapy_offparse._compat.http import slots_of
+from scrapy_offparse._gates import Audited
 from scrapy_offparse._state import crawl_objects, library_probes, library_rules
 
 # Guarded in a worker, sent like the user's state, or of no consequence.
@@ -48,7 +49,15 @@ _ALWAYS_ENTERED = (
 _SHOWN: tuple[Any, ...] = (*ATOMS, *VALUES, pathlib.PurePath)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _WRAPPERS = (property, staticmethod, classmethod, partial, types.MethodType)
-_CODE = (type, types.FunctionType, types.BuiltinMethodType, runtime.CACHED_FUNCTION, *_WRAPPERS)
+_CODE = (
+    type,
+    Audited,
+    types.FunctionType,
+    types.BuiltinMethodType,
+    runtime.CACHED_FUNCTION,
+    *_WRAPPERS,
+)
+_BUFFERED = (io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
 _IMMUTABLE_TYPE = 1 << 8
 _MANY_ROWS = 1000
 
@@ -124,6 +133,7 @@ class LibraryImage:
         values = list(values)
         if ATOMS.issuperset(map(type, values)):
             return self._tokens.append(values)
+        values = [value.__wrapped__ if type(value) is Audited else value for value in values]
         self._tokens.append([value if type(value) in ATOMS else ... for value in values])
         self._pending += [value for value in values if type(value) not in ATOMS]
 
@@ -257,8 +267,11 @@ class LibraryImage:
     def _file(self, file: Any) -> None:
         if type(file).__module__ == "_io" and file.closed:
             return
-        self.files.append(file)
         is_standard = file in (sys.__stdin__, sys.__stdout__, sys.__stderr__)
+        # What its buffer holds can be read without a system call.
+        if not is_standard and isinstance(file, _BUFFERED) and file.readable():
+            return self._handle(file)
+        self.files.append(file)
         self._tokens.append(is_standard or id(file))  # no fresh interpreter has that very file
 
     def _handle(self, value: Any) -> None:

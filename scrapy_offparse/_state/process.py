@@ -19,6 +19,8 @@ from scrapy_offparse._compat import runtime
 ENVIRONMENT, TIME_ZONE = "os.environ", "the time zone"
 LOGGING, WARNINGS, STREAMS = "the logging set-up", "the warning filters", "the standard streams"
 XPATH_FUNCTIONS = "the XPath functions"
+SET_THROUGH_FILES = (TIME_ZONE, "the locale", "the working directory")
+"""A sealed worker can't set these, but the next one inherits them."""
 NO_HANDLER = 1000
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from scrapy import Item
 
-from scrapy_offparse._analysis import hazards, members, origins
+from scrapy_offparse._analysis import members, origins
 from scrapy_offparse._analysis.namespaces import namespace_of
 from scrapy_offparse._analysis.sites import WRITES, Mention, Use, read
 from scrapy_offparse._reasons import site_of
@@ -56,7 +56,6 @@ class Reach:
                 methods = (f for member in vars(cls).values() for f in members.functions_of(member))
                 for key in (cls, *(function.__code__ for function in methods)):
                     self._labels[key].append(label)
-        self.may_make_documents = False
         self._mentions: dict[str, Mention] = {}
         self._names: set[str] = set()
         self._read: set[object] = set()
@@ -170,7 +169,6 @@ class Reach:
         if not is_users:
             return
         self._names |= facts.names
-        self.may_make_documents |= hazards.may_make_documents(function)
         for name in sorted(facts.strings):
             if name.isupper() and name in self._settings:
                 self.add_place((SETTINGS, name))

@@ -112,9 +112,7 @@ class Reading:
         return str(hazard) if hazard and hazard.cause is Cause.EFFECT else None
 
     def _through_lxml(self) -> str | None:
-        if not any(map(hazards.may_make_documents, self.functions)):
-            return None
-        return next(map(str, filter(None, map(hazards.with_documents, self.functions))), None)
+        return next(map(str, filter(None, map(hazards.without_a_seal, self.functions))), None)
 
     def _is_own(self, module: str) -> bool:
         package = str(module).partition(".")[0]

@@ -33,9 +33,9 @@ def test_the_whole_output_is_stocks(crawls):
         ("amount_that_fails", "needs all of self.totals"),
         ("sum_inside_a_sum", "needs all of"),
         ("cached_by_chance", "adds to the cache of run_id"),
-        ("written_by_lxml", "write a file through lxml"),
-        ("document_from_a_helper", "write a file through lxml"),
-        ("document_found_late", "write a file through lxml"),
+        ("written_by_lxml", "an effect outside the process"),
+        ("document_from_a_helper", "an effect outside the process"),
+        ("document_found_late", "an effect outside the process"),
     ],
 )
 def test_the_first_page_runs_on_the_reactor(crawls, case, cause):
@@ -75,7 +75,7 @@ def test_a_marked_callback_cannot_set_the_environment(site):
     assert "changes os.environ" in str(error) and not ours.items
 
 
-def test_a_file_that_is_written_while_a_job_reads_it_is_a_conflict(site, tmp_path):
+def test_a_file_that_is_rewritten_all_the_time_is_read_on_the_reactor(site, tmp_path):
     ours = crawl(Noted, "auto", start_urls=site.pages(1), note=str(tmp_path / "note"))
     assert [item["same"] for item in ours.items] == [True]
-    assert ours.stats["offparse/state/conflicts"] == 1
+    assert ours.stats["offparse/callbacks/reactor/needs_reactor"] == 1

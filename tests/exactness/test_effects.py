@@ -13,6 +13,7 @@ from tests.exactness.spiders.effects import Effects
 RUNS = 4
 APPENDING = ["file", "file_after_a_yield", "swallowed", "program", "thread"]
 ACTING = [*APPENDING, "folder", "database", "socket", "library", "left_over"]
+ACTING += ["temporary_file", "temporary_folder", "reads"]
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +52,6 @@ def test_other_effects_happen_once_for_each_page(crawls, folder, site):
     assert site.hits.count(f"/page/0?from={folder.name}") == RUNS
     with closing(sqlite3.connect(folder / "pages.db")) as database:
         assert database.execute("select count(*) from pages").fetchone() == (RUNS,)
-
-
-@pytest.mark.parametrize("case", ["temporary_file", "temporary_folder", "reads"])
-def test_reading_and_a_jobs_own_temporary_files_stay_in_workers(crawls, case):
-    assert places_of(crawls, case) == WORKER
 
 
 @pytest.mark.parametrize("case", ["vouched", "vouched_thread"])

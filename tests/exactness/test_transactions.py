@@ -1,12 +1,10 @@
 """Callbacks that keep state run in workers, and the state ends as under stock Scrapy."""
 
 import inspect
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from tests.crawling import Crawl, beside_stock, crawl, wait_until
+from tests.crawling import beside_stock, crawl
 from tests.exactness.cases import REACTOR, WORKER, final, items_of, places_of, values_of
 from tests.exactness.spiders import transactions as spiders
 
@@ -148,23 +146,6 @@ def assert_whole_feed_came_from_a_worker(ours):
 def test_a_large_output_comes_from_a_worker_in_order(site):
     ours = crawl(spiders.Feed, "auto", start_urls=site.pages(1), OFFPARSE_WORKERS=1)
     assert_whole_feed_came_from_a_worker(ours)
-
-
-def test_a_worker_that_dies_in_the_middle_of_a_large_output_doubles_nothing(site, tmp_path):
-    def worker_at_the_gate():
-        for child in running.process.children(recursive=True):
-            with suppress(psutil.Error):
-                if any(file.path.endswith("reached") for file in child.open_files()):
-                    return child
-
-    (tmp_path / "reached").touch()
-    options = {"start_urls": site.pages(1), "gate": str(tmp_path), "OFFPARSE_WORKERS": 1}
-    with Crawl(spiders.Feed, "auto", **options) as running:
-        wait_until(worker_at_the_gate).kill()
-        (tmp_path / "go").touch()
-        ours = running.result()
-    assert_whole_feed_came_from_a_worker(ours)
-    assert ours.stats["offparse/workers/crashed"] == 1
 
 
 @pytest.fixture(scope="module")

@@ -39,8 +39,8 @@ def test_an_edit_to_what_a_librarys_bounded_cache_holds(crawls):
     assert stocks_and_ours(crawls, "bounded_cache") == (["added"], [])
 
 
-def test_a_file_that_a_pipeline_rewrites_while_a_callback_reads_it(crawls):
-    assert stocks_and_ours(crawls, "rewritten_file") == ("rewritten", "original")
+def test_but_not_a_file_that_a_pipeline_rewrites_while_a_callback_reads_it(crawls):
+    assert [values_of(each, "rewritten_file")[-1] for each in crawls] == ["rewritten"] * 2
 
 
 def test_the_order_of_a_set_of_strings(crawls):

@@ -20,7 +20,7 @@ HEADING = """title = response.css("h1::text").get()
 page = int(title.split()[1])
 key = "abc"[page % 3]"""
 # Long enough for the other worker to start a job on the same state.
-PAUSE = "time.sleep(0.002)"
+PAUSE = "sum(range(200_000))"
 MERGED = """
 class Merged({bases}):
     name = "merged"

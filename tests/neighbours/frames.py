@@ -1,11 +1,9 @@
 """Plain spiders that keep a pandas data frame."""
 
-import time
-
 import pandas as pd
 import scrapy
 
-from tests.spiders.common import item, number
+from tests.spiders.common import compute, item, number
 
 
 class Priced(scrapy.Spider):
@@ -19,7 +17,7 @@ class Priced(scrapy.Spider):
         self.prices = pd.DataFrame({"price": range(self.rows), "seen": 0}, index=names)
 
     def parse(self, response):
-        time.sleep(self.pause)
+        compute(self.pause)
         yield item(response, price=int(self.prices.loc[f"sku-{number(response)}", "price"]))
 
     def closed(self, reason):
@@ -28,6 +26,6 @@ class Priced(scrapy.Spider):
 
 class Ticking(Priced):
     def parse(self, response):
-        time.sleep(self.pause)
+        compute(self.pause)
         self.prices.loc[f"sku-{number(response)}", "seen"] += 1
         yield item(response)

@@ -1,7 +1,6 @@
 """Plain spiders whose callbacks cost little or much, whatever the size of their pages."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 
 import scrapy
@@ -10,7 +9,7 @@ from scrapy.spiders import CSVFeedSpider, XMLFeedSpider
 from scrapy.utils import trackref
 
 from scrapy_offparse import in_worker, on_reactor
-from tests.spiders.common import here, item, number
+from tests.spiders.common import compute, here, item, number
 
 
 class Paced(scrapy.Spider):
@@ -18,7 +17,7 @@ class Paced(scrapy.Spider):
     pause = 0
 
     def parse(self, response):
-        time.sleep(self.pause)
+        compute(self.pause)
         yield item(response)
 
 
@@ -28,7 +27,7 @@ class Burdened(Paced):
         self.codes = dict.fromkeys(range(entries), "code")
 
     def parse(self, response):
-        time.sleep(self.pause)
+        compute(self.pause)
         yield item(response, code=self.code_of(number(response)))
 
     def code_of(self, page):
@@ -45,7 +44,7 @@ class SlowToStart(scrapy.Spider):
         self.code_of = {n: ["code"] for n in range(entries)}.get  # lists are slow to compare
 
     def parse(self, response):
-        time.sleep(0.3 * (number(response) == 0))
+        compute(0.3 * (number(response) == 0))
         yield item(response, code=self.code_of(number(response))[0])
 
 
@@ -62,9 +61,9 @@ class Catalogued(Paced):
 
     def parse(self, response):
         if self.catalogue is None:
-            time.sleep(2)
+            compute(2)
             self.catalogue = {n: Product(n, ["new"]) for n in range(self.entries)}
-        time.sleep(self.pause)
+        compute(self.pause)
         yield item(response, sku=self.catalogue[number(response)].sku)
 
 
@@ -76,7 +75,7 @@ class Secretive(Paced):
         self.catalogue = {n: Product(n, ["new"]) for n in range(entries)}
 
     def parse(self, response):
-        time.sleep(self.pause)
+        compute(self.pause)
         yield item(response, sku=getattr(self, "CATALOGUE".lower())[number(response)].sku)
 
 
@@ -101,7 +100,7 @@ class Marked(scrapy.Spider):
 
     @on_reactor
     def at_home(self, response):
-        time.sleep(0.02)
+        compute(0.02)
         yield item(response, marked="on_reactor")
 
 
@@ -109,7 +108,7 @@ class Pinned(scrapy.Spider):
     name = "pinned"
 
     def parse(self, response):
-        time.sleep(0.03)
+        compute(0.03)
         yield item(response, running=self.crawler.engine.running)
 
 
@@ -181,7 +180,7 @@ class Waiting(scrapy.Spider):
 
     async def parse(self, response):
         await asyncio.sleep(0.001)
-        time.sleep(0.05)
+        compute(0.05)
         yield item(response)
 
 

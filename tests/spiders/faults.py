@@ -13,7 +13,7 @@ import scrapy
 from scrapy.utils.defer import maybe_deferred_to_future
 
 from scrapy_offparse import OffloadSpider, _config, in_worker
-from tests.spiders.common import item, number
+from tests.spiders.common import compute, item, number
 
 BAD_PAGE = 3
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
@@ -45,7 +45,7 @@ class Faulty(OffloadSpider):
     def parse(self, response):
         self.logger.info("parsing %s", response.url)
         yield item(response)
-        time.sleep(self.pause)
+        compute(self.pause)
         if number(response) != BAD_PAGE:
             return
         if self.fault == "loop":
@@ -140,7 +140,7 @@ class Follower(OffloadSpider):
         yield scrapy.Request(self.start_urls[0])
 
     def parse(self, response):
-        time.sleep(0.02)
+        compute(0.02)
         yield item(response)
         yield from response.follow_all(css="nav a")
 

@@ -21,9 +21,10 @@ import scrapy
 from scrapy.core.engine import ExecutionEngine
 
 from scrapy_offparse import OffloadSpider, _tuning, in_worker
+from scrapy_offparse._compat import seal
 from scrapy_offparse._process.wire import channel
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import item
+from tests.spiders.common import compute, item
 
 _IN_CONTEXT = contextvars.ContextVar("held")
 
@@ -188,7 +189,6 @@ class Heir(Laps, OffloadSpider):
     def __init__(self, **arguments):
         super().__init__(**arguments)
         vars(os).pop("memfd_create", None)  # as in conda's builds
-        _tuning.WAIT_FOR_IDLE_JOB = 1.5
         for name in LIBRARIES:
             import_module(name)
 
@@ -265,9 +265,8 @@ class Deprived(scrapy.Spider):
         most = psutil.Process().num_fds() + 2
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    def lack_threads_in_workers(self):
-        start = fail(RuntimeError("can't start new thread"))
-        os.register_at_fork(after_in_child=lambda: setattr(threading.Thread, "start", start))
+    def lack_filters(self):
+        seal.apply = fail(OSError("the kernel refuses to filter system calls"))
 
     def lack_memory_to_send(self):
         def send(pipe, parts, send=channel.send):
@@ -309,7 +308,7 @@ class Impatient(scrapy.Spider):
         _tuning.WAIT_FOR_IDLE_JOB = 0.5
 
     def parse(self, response):
-        time.sleep(0.1)
+        compute(0.1)
         yield item(response)
 
 
@@ -343,7 +342,7 @@ class Batched(scrapy.Spider):
         return [scrapy.Request(url) for url in self.start_urls]
 
     def parse(self, response):
-        time.sleep(0.01)
+        compute(0.01)
         yield item(response)
 
 

@@ -1,7 +1,5 @@
 """Spiders whose pages are full of links that Scrapy will drop."""
 
-import time
-
 import scrapy
 from scrapy.core.scheduler import Scheduler
 from scrapy.dupefilters import RFPDupeFilter
@@ -12,7 +10,7 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse import on_reactor
-from tests.spiders.common import here, number
+from tests.spiders.common import compute, here, number
 
 
 def page(response, **fields):
@@ -30,7 +28,7 @@ class Ruled(CrawlSpider):
 
 class Costly(Ruled):
     def parse_page(self, response):
-        time.sleep(0.15)
+        compute(0.15)
         yield page(response)
 
 

@@ -1,16 +1,14 @@
-import time
-
 import scrapy
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from scrapy_offparse import OffloadSpider, in_worker
-from tests.spiders.common import number
+from tests.spiders.common import compute, number
 
 
 def item_and_links(response):
     # Two in three outlast the next download, so their links are late unless the crawl waits.
-    time.sleep(0.25 if number(response) % 3 < 2 else 0)
+    compute(0.25 if number(response) % 3 < 2 else 0)
     yield {"page": number(response)}
     yield from response.follow_all(css="nav a")
 

@@ -72,8 +72,9 @@ class Failures:
             what = "such a page" if history.backoff.accepted else "it"
             explain(self._reporter, callback, reason, what=what)
         # A library may act only when it first sets itself up, and a new fork inherits that.
-        renews = reason.cause is Cause.EFFECT and callback.key not in self._renewed_for
-        self._renewed_for.update([callback.key] * renews)
+        topic = callback.key, refused.about
+        renews = reason.cause is Cause.EFFECT and topic not in self._renewed_for
+        self._renewed_for.update([topic] * renews)
 
         def afterwards(_: Stopwatch) -> None:
             self._workers.outdate(callback.key)

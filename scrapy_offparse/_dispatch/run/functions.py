@@ -87,7 +87,7 @@ class Functions:
         owned: Stage | None = None,
     ) -> list[Any] | Conflict | Refused | None:
         """A function's result, alone in a list. It runs ``owned``, a stage that may write."""
-        if not self._workers.are_possible or not self._workers.start():
+        if not self._workers.are_possible or not self._workers.start(is_marked=is_marked):
             return None
         cache = self._workers.cache(
             stage.key, [stage, owned] if owned else [stage], (), is_marked=is_marked

@@ -67,7 +67,11 @@ class InWorker:
         while True:
             # Responses that came together were all decided before the first was packed.
             is_paused = history.waits or history.backoff.pages_to_wait > 0
-            if is_paused or history.checks.mismatch or not self._workers.start():
+            if (
+                is_paused
+                or history.checks.mismatch
+                or not self._workers.start(is_marked=callback.is_marked)
+            ):
                 return Fallback(self._placement.without_workers(plan))
             ticket, work = history.backoff.ticket(), self._work(plan, history, response)
             work.late_depth = late_depth

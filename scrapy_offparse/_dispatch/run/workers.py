@@ -33,36 +33,36 @@ class Workers:
         self._threads = threads
         self._config = config
         self._reporter = reporter
-        self._make_client: Callable[[], Client] | None = None
-        self._client: Client | None = None
+        self._make_client: Callable[[bool], Client] | None = None
+        self._clients: dict[bool, Client] = {}
+        """By whether they are for marked work. A sealed worker can't be opened again."""
         self._caches: dict[Hashable, dict[Hashable, SnapshotCache]] = {}
         self._most = config.workers
         self._backlogs = 0
         self.is_quick = False
 
-    def enable(self, make_client: Callable[[], Client], *, forks: bool) -> None:
+    def enable(self, make_client: Callable[[bool], Client]) -> None:
         self._make_client = make_client
-        # A fork is quick, and the later it comes the more of the project's set-up it inherits.
-        if not forks and (self._config.pool != AUTO or self._config.offload_all):
-            self.start()
 
     @property
     def are_possible(self) -> bool:
-        return bool(self._make_client) and not (self._client and self._client.events.failed)
+        return bool(self._make_client) and not any(
+            each.events.failed for each in self._clients.values()
+        )
 
     @property
     def are_started(self) -> bool:
-        return bool(self._client)
+        return False in self._clients
 
     @property
     def are_ready(self) -> bool:
-        return bool(self._client and self._client.pool.ready)
+        return self.are_started and bool(self._clients[False].pool.ready)
 
-    def start(self) -> Client | None:
-        if self._client:
-            self._client.pool.note_work()
-        if self._client or not self._make_client:
-            return self._client
+    def start(self, *, is_marked: bool = False) -> Client | None:
+        if client := self._clients.get(is_marked):
+            client.pool.note_work()
+        if client or not self._make_client:
+            return client
         config = self._config
         if config.pool == AUTO:
             self._most = min(self._most, _machine.free_memory() // _MEMORY_PER_WORKER)
@@ -73,7 +73,7 @@ class Workers:
             return None
         try:
             with self._reporter.own_work():
-                self._client = self._make_client()
+                client = self._clients[is_marked] = self._make_client(is_marked)
         except Exception as error:  # the crawl can do without us
             logger.debug("Preparing the workers failed.", exc_info=True)
             message = "Worker processes can't start (%r), so the crawl goes on with threads."
@@ -81,11 +81,11 @@ class Workers:
             self._make_client = None
             return None
         is_on_demand = config.pool == AUTO and not config.offload_all
-        self._client.pool.grow_to(1 if is_on_demand else self._most)
-        return self._client
+        client.pool.grow_to(1 if is_on_demand else self._most)
+        return client
 
     async def send(self, work: Work) -> Finished | Refused | Stale | None:
-        assert self._client
+        client = self._clients[work.cache.forms.is_marked]
         response: Any = work.response
         size = len(response.body) if response else 0
         if response and trees.was_used(response):
@@ -93,14 +93,15 @@ class Workers:
         async with self._budget.room_for(size):
             if not self._make_client:
                 return None
-            self._grow_if_behind()
-            outcome = await self._client.run(work)
-            self._grow_if_behind()  # after a burst, nothing new comes until the backlog is gone
+            self._grow_if_behind(client)
+            outcome = await client.run(work)
+            self._grow_if_behind(
+                client
+            )  # after a burst, nothing new comes until the backlog is gone
             return outcome
 
-    def _grow_if_behind(self) -> None:
-        assert self._client
-        pool = self._client.pool
+    def _grow_if_behind(self, client: Client) -> None:
+        pool = client.pool
         # Until a job has been accepted, the callback may yet turn out to need the reactor.
         is_behind = pool.ready == pool.size < self._most and pool.backlog >= pool.size
         is_behind &= self._reporter.accepted > 0
@@ -121,11 +122,10 @@ class Workers:
 
         ``entries`` are more functions that such a job is sure to call.
         """
-        assert self._client
         caches = self._caches.setdefault(key, {})
         if (shape := tuple(stage.key for stage in stages[1:])) not in caches:
             owners = [SPIDER, *(stage.owner for stage in stages if stage.owner)]
-            cache = caches[shape] = self._client.new_cache(
+            cache = caches[shape] = self._clients[is_marked].new_cache(
                 stages[0].name, owners, steps, is_marked=is_marked, quick=self.is_quick
             )
             hooks = (function for step in steps for function in step.functions)
@@ -140,16 +140,15 @@ class Workers:
             cache.outdate()
 
     def renew(self) -> None:
-        if self._client:
-            self._client.renew(self._client.pool.generation)
+        if client := self._clients.get(False):
+            client.renew(client.pool.generation)
 
     def withdraw(self, key: Hashable) -> None:
         """Take back the jobs that haven't started."""
         for cache in self._caches.get(key, {}).values():
-            assert self._client
-            self._client.pool.withdraw(cache.key)
+            self._clients[cache.forms.is_marked].pool.withdraw(cache.key)
 
     def stop(self) -> None:
         self._make_client = None
-        if self._client:
-            self._client.pool.stop()
+        for client in self._clients.values():
+            client.pool.stop()

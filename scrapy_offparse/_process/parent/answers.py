@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 from scrapy_offparse._process.parent.commit import ReadSet
@@ -36,6 +38,11 @@ def answer(
 def _look_up(
     side: ParentSide, reads: ReadSet, shared: list[Shared], topic: Topic, owner: Any, name: Any
 ) -> object:
+    if topic is Topic.SOURCE:
+        home = sys.modules.get(owner)
+        return linecache.getlines(name, vars(home) if home else None)
+    if topic is Topic.IMPORT:
+        return name in sys.modules or find_spec(name) is not None
     if topic is Topic.CLASS:
         return side.definition(name)
     if topic is Topic.MODULE or (topic is Topic.GLOBAL and owner not in sys.modules):

@@ -36,11 +36,12 @@ pipes = os.dup(0), os.dup(1)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.dup2(stdout, 1)
 os.write(pipes[1], {channel.GREETING!r})
+from scrapy_offparse import _gates
+_gates.install()
 from scrapy_offparse._process.worker.main import main
 main(*pipes)
 """
 _PIPE_BYTES = 1 << 20
-_OWN_THREADS = 2
 _WORKER_IS_GONE = (errno.EPIPE, errno.EINVAL)  # the second on Windows
 
 
@@ -49,7 +50,6 @@ class Child:
         """Starts a fresh interpreter, unless it is given a process."""
         self._process = forked or _spawn()
         self.is_forked = forked is not None
-        self.lacks_threads = bool(forked and forked.lacks_threads)
         self.pid = self._process.pid
         _tie_to_this_process(self.pid)
         assert self._process.stdin and self._process.stdout
@@ -112,27 +112,18 @@ class Child:
             return self._cpu_seconds != before
         return True
 
-    def waits_for_a_lock(self, *, for_good: bool) -> bool:
-        """``for_good`` asks that neither a time limit nor a thread of the job can end the wait."""
+    def waits_for_good(self) -> bool:
+        """For a lock, and neither a time limit nor a thread of the job can end the wait."""
         folder = Path(f"/proc/{self.pid}")
         with suppress(OSError, IndexError, psutil.Error):
-            if "futex" not in (folder / "wchan").read_text():
-                return False
-            if not for_good:
-                return True
             time_limit = (folder / "syscall").read_text().split()[4]
-            return time_limit == "0x0" and psutil.Process(self.pid).num_threads() <= _OWN_THREADS
+            is_alone = psutil.Process(self.pid).num_threads() == 1
+            return "futex" in (folder / "wchan").read_text() and time_limit == "0x0" and is_alone
         return False
 
     def is_stopped(self) -> bool:
-        return self._has_status(psutil.STATUS_STOPPED)
-
-    def is_asleep(self) -> bool:
-        return self._has_status(psutil.STATUS_SLEEPING)
-
-    def _has_status(self, status: str) -> bool:
         with suppress(OSError, psutil.Error):
-            return not psutil.WINDOWS and psutil.Process(self.pid).status() == status
+            return not psutil.WINDOWS and psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
         return False
 
     def hang_up(self) -> None:

@@ -36,6 +36,7 @@ from scrapy_offparse._process.parent.work import Accepted, Finished, Outcome, St
 from scrapy_offparse._process.wire import channel, pickling, plain
 from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Piece, Refused, Report, Step
 from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._state import process
 from scrapy_offparse._state.stopping import NeedsReactor
 from scrapy_offparse._stats import Reporter, logger, printable
 from scrapy_offparse._threads.pool import Loop
@@ -46,6 +47,7 @@ _RERUN_AFTER = {
     End.TIMED_OUT: Reason(Cause.LIMIT, "was still yielding after OFFPARSE_TIMEOUT"),
     End.STUCK: Reason(Cause.LIMIT, "waits in its worker, for something that may never come"),
     End.SHARES_MEMORY: Reason(Cause.LIMIT, "uses memory that the crawling process shares"),
+    End.STOPPED: Reason(Cause.EFFECT, "starts a thread or a program, or makes another system call"),
     End.BROKEN: Reason(Cause.INTERNAL, "met a failure of its worker's own machinery"),
 }
 _STATS_MAY_FAIL = Reason(Cause.LIMIT, "makes a stats call that may fail")
@@ -61,6 +63,7 @@ class Client:
         loop: Loop,
         stats: Sequence[object],
         *,
+        is_marked: bool,
         makes_rows: bool,
         forked_main: ForkedMain | None,
     ) -> None:
@@ -72,9 +75,10 @@ class Client:
         self.events = Events(reporter, loop)
         self._stats = crawler.stats
         self._items_at_once = crawler.settings.getint("CONCURRENT_ITEMS")
-        self._starter = Starter(self.side, loop, reporter, forked_main)
+        self._starter = Starter(self.side, loop, reporter, forked_main, is_marked)
         self._libraries = LibraryComparison(owners.values(), forks=self._starter.forks)
         self._has_run_a_job = False
+        self._inherited = _what_forks_inherit()
         setup = plain.dumps(self._starter.setup(config, makes_rows=makes_rows))
         self.pool = Pool(
             config.timeout, setup, self.events, self._starter.start, shares_cpus=config.shares_cpus
@@ -114,6 +118,9 @@ class Client:
         self._reporter.overhead += packing
         if work.cache.reach.extent() == extent:  # reading more code happens once
             work.on_packed(packing)
+        if (inherited := _what_forks_inherit()) != self._inherited:
+            self._inherited = inherited
+            self.renew(self.pool.generation)
         # Marked work can't be discarded afterwards.
         if job.is_marked and self._libraries.has_changed_for(job.group) and self._has_run_a_job:
             self.renew(self.pool.generation)
@@ -168,7 +175,6 @@ class Client:
             tree_digest=work.tree_digest,
             late_depth=work.late_depth,
             fingerprint=work.fingerprint,
-            is_marked=cache.forms.is_marked,
             items_at_once=self._items_at_once,
             has_hooks_behind=work.has_hooks_behind,
             may_write=work.may_write,
@@ -195,7 +201,9 @@ class Client:
         volatile = snapshots[1].parcel.data if len(snapshots) > 1 else b""
         body = response.body if response else b""
         parts = [cache.key, volatile, parcel.data, body, self._libraries.known_to(cache.key)]
-        return reads, Job(cache.key, shared, parts, call.is_marked, self._config.timeout_costs_page)
+        return reads, Job(
+            cache.key, shared, parts, cache.forms.is_marked, self._config.timeout_costs_page
+        )
 
     async def _send(self, work: Work, reads: ReadSet, job: Job) -> bool:
         snapshots, known = list(reads.snapshots), reads.known.copy()
@@ -339,3 +347,7 @@ def _blame(cache: SnapshotCache, request: Request | None, error: Exception) -> R
                     return reason
                 return reason._replace(detail=f"gets {kind}[{key!r}], and so {reason.detail}")
     return Reason(Cause.CANNOT_COPY, f"gets something that can't be pickled ({error})")
+
+
+def _what_forks_inherit() -> list[object]:
+    return [process.ACCESS[name][0]() for name in process.SET_THROUGH_FILES]

@@ -14,7 +14,7 @@ from scrapy_offparse._process.parent.snapshots import SnapshotCache
 from scrapy_offparse._process.wire import pickling
 from scrapy_offparse._process.wire.messages import CONSTANTS, ENTRIES, Done, Refused, Report
 from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._state import changes, files, tables
+from scrapy_offparse._state import changes, tables
 from scrapy_offparse._state.places import ABSENT, SPIDER, Place, describe, name_of
 from scrapy_offparse._state.watch import Watch
 
@@ -152,9 +152,6 @@ def _in_places(side: ParentSide, reads: ReadSet, report: Report) -> Conflict | N
         was_sent = any(place in snapshot.sent for snapshot in reads.snapshots)
         if not was_sent or place not in reads.snapshots[0].attributes:
             return _conflict(reads, place)
-    for path, signature in report.files.items():
-        if files.signature(path) != signature:
-            return Conflict(f"the file {path}")
     return None
 
 

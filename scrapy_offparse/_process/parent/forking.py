@@ -17,18 +17,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 from scrapy_offparse import _tuning
+from scrapy_offparse._compat import seal
 from scrapy_offparse._process.parent import thread_storage
 from scrapy_offparse._process.wire import channel
 
 _ABOUT_THREADS = ("ignore", re.compile(".*use of fork"), DeprecationWarning, None, 0)
-_OURS_AND_TWISTEDS = re.compile("offparse|PoolThread-(offparse|twisted)")
 
 
 @cache
 def is_possible() -> bool:
-    """macOS's system libraries don't survive a fork."""
-    is_linux = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
-    return is_linux and hasattr(ctypes.CDLL(None), "memfd_create")
+    """Only a fresh interpreter can be guarded where the kernel won't do that."""
+    has_files = os.path.exists("/proc/self/smaps_rollup") and os.path.isdir("/proc/self/fd")
+    return has_files and seal.is_possible() and hasattr(ctypes.CDLL(None), "memfd_create")
 
 
 class Forked:
@@ -47,9 +47,6 @@ class Forked:
             self.stdout = ours.enter_context(open(stdout, "rb"))
             self.pid = _fork(lambda: main(incoming, outgoing))
             ours.pop_all()
-        others = set(threading.enumerate()) - {threading.current_thread()}
-        self.lacks_threads = any(not _OURS_AND_TWISTEDS.match(each.name) for each in others)
-        """Whether the program has threads of its own, for which a job could wait in vain."""
         self._status: int | None = None
         self._lock = threading.Lock()
 

@@ -28,6 +28,7 @@ from scrapy_offparse._state import sizes, tables
 from scrapy_offparse._state.places import ABSENT, Place, describe, is_owner, key_of
 from scrapy_offparse._state.reach import Reach
 
+_LXML = frozenset({"lxml", "etree", "ElementTree", "getroottree"})
 _MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
 # Comparing this many for each job costs about as much as a typical page's pipelines.
 _MOST_ENTRIES = 50_000
@@ -52,10 +53,6 @@ class Forms:
     @property
     def is_quick(self) -> bool:
         return self._quick and not self._reach.inspects_types
-
-    def basis(self) -> object:
-        """What was sent on another basis has to be sent again."""
-        return self.is_quick, self._reach.may_make_documents
 
     def form_of(self, place: Place, value: Any) -> Any:
         """The value, or what is sent in its stead."""
@@ -145,8 +142,9 @@ class Forms:
         if not reason and facts.tests_identity and _may_unmask_sets(facts):
             reason = Reason(Cause.WOULD_DIFFER, "compares a type to set with `is`")
             reason = reason.at_start_of(function)
-        if not reason and self._reach.may_make_documents:
-            reason = hazards.with_documents(function)
+        is_unseen = self._reach.mentions(_LXML) if self.is_marked else not forking.is_possible()
+        if not reason and is_unseen:
+            reason = hazards.without_a_seal(function)
         if reason:
             if not self.is_marked:
                 return reason

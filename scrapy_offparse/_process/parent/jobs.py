@@ -21,6 +21,8 @@ class End(enum.Enum):
     NOT_RUN = enum.auto()
     STUCK = enum.auto()
     SHARES_MEMORY = enum.auto()
+    STOPPED = enum.auto()
+    """By the kernel, where the worker could not say why."""
     BROKEN = enum.auto()
     """Our own machinery failed."""
 

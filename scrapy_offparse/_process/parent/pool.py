@@ -226,7 +226,7 @@ class Pool:
             worker.has_begun = True
         elif kind == channel.AGAIN:
             job.start_over()
-            worker.spent = worker.asleep = 0.0
+            worker.spent = 0.0
         elif kind == channel.CHUNK:
             job.store(message[1:])
         elif kind == channel.QUESTION:

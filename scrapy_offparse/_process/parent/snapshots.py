@@ -132,7 +132,7 @@ class SnapshotCache:
 
     def more(self, place: Place, snapshots: Sequence[Snapshot], known: Known) -> Snapshot:
         """A place that a running job has asked for, and what it leads to."""
-        basis, snapshot = self.forms.basis(), None
+        basis, snapshot = self.forms.is_quick, None
         sent = {key: form for each in snapshots for key, form in each.sent.items()}
         had = {id(owner) for each in snapshots for owner, _ in each.sizes}
         self.reach.add_place(place)
@@ -142,7 +142,7 @@ class SnapshotCache:
             snapshot = self._pack(
                 places, known, [o for k, o in self.reach.holders.items() if k not in had]
             )
-        outdated = basis != self.forms.basis() or any(
+        outdated = basis != self.forms.is_quick or any(
             form in (CounterRef, TableRef)
             and type(self.forms.form_of(each, self._read(each))) is not form
             for key, each in self.reach.places.items()

@@ -28,14 +28,20 @@ from scrapy_offparse._state.places import SPIDER
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._threads.pool import Loop
 
-ForkedMain = Callable[[Any, object, int, int], None]
-"""Takes the stages' owners, the event loop and two pipes."""
+ForkedMain = Callable[[Any, object, bool, int, int], None]
+"""Takes the stages' owners, the event loop, whether it is for marked work, and two pipes."""
 
 
 class Starter:
     def __init__(
-        self, side: ParentSide, loop: Loop, reporter: Reporter, main: ForkedMain | None
+        self,
+        side: ParentSide,
+        loop: Loop,
+        reporter: Reporter,
+        main: ForkedMain | None,
+        is_marked: bool,
     ) -> None:
+        self._is_marked = is_marked
         self._reporter = reporter
         self._side = side
         self._loop = loop
@@ -61,7 +67,7 @@ class Starter:
             return
         loop = asyncio.get_event_loop() if is_asyncio_available() else None
         try:
-            main = partial(self._main, self._side.owners, loop)
+            main = partial(self._main, self._side.owners, loop, self._is_marked)
             with self._reporter.own_work():
                 forked.set_result(Forked(lambda *pipes: self.context.run(main, *pipes)))
         except Exception as error:  # for the pool to report
@@ -88,5 +94,6 @@ class Starter:
             max_memory=config.worker_max_memory_mb << 20,
             makes_rows=makes_rows,
             is_forked=self.forks,
+            is_marked=self._is_marked,
             has_loop=is_asyncio_available(),
         )

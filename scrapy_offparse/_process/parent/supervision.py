@@ -16,11 +16,11 @@ from scrapy_offparse._process.wire import channel
 _SENDINGS = 3
 _JOBS_TO_WARM_UP = 3
 _START_UPS_IN_A_TURN = 4
-# A loop that polls for what will never come wakes up now and then.
-_MOSTLY = 0.75
 _END_BY_STATUS = {
     f"exit status {channel.OUR_FAULT}": End.BROKEN,
     f"exit status {channel.SHARED_MEMORY}": End.SHARES_MEMORY,
+    f"exit status {channel.STOPPED}": End.STOPPED,
+    "SIGSYS": End.STOPPED,
 }
 
 
@@ -39,8 +39,6 @@ class Supervised:
     is_asking: bool = False
     spent: float = 0.0
     """The time that it has had for its start, or for its first job."""
-    asleep: float = 0.0
-    """The part of that in which it didn't want the CPU."""
     idle: float = 0.0
     """Since it last used the CPU."""
     stopped: float = 0.0
@@ -77,7 +75,7 @@ class Supervised:
             self.child.hang_up()
 
     def start_clock(self, *, has_begun: bool) -> None:
-        self.spent = self.asleep = self.idle = self.stopped = 0.0
+        self.spent = self.idle = self.stopped = 0.0
         self.has_begun = has_begun
         if self.jobs:
             self.jobs[0].waited = time.monotonic() - self.jobs[0].queued_at
@@ -108,7 +106,6 @@ class Supervised:
             self.idle = 0.0 if child.has_worked() else self.idle + elapsed
         if not self.stopped:
             self.spent += elapsed
-            self.asleep += elapsed * (is_long and child.is_asleep())
         if self.jobs:
             if end := self._judge(self.jobs[0], timeout):
                 self.verdict = self.jobs[0], end
@@ -120,23 +117,17 @@ class Supervised:
         if self.stopped:
             return End.STUCK if self.stopped > _tuning.WAIT_FOR_IDLE_JOB else None
         is_late = 0 < timeout < self.spent and bool(job.times_out or job.spool or job.spool_error)
-        # A fork lacks the threads that would release a lock, fill a queue or set a flag.
-        if self.child.is_forked:
-            is_idle = self.idle > (_tuning.TICK if is_late else _tuning.WAIT_FOR_LOCK)
-            if is_idle and self.child.waits_for_a_lock(for_good=job.is_marked):
-                return End.STUCK
-            # Marked work may be waiting for the network, and a second run would repeat its effects.
-            is_long = is_late or self.asleep > _tuning.WAIT_FOR_IDLE_JOB
-            may_sleep = job.is_marked or (job.times_out and not self.child.lacks_threads)
-            if is_long and not may_sleep and self.asleep > _MOSTLY * self.spent:
-                return End.STUCK
+        # A fork lacks the threads that would release a lock. The kernel stops unmarked work there.
+        is_idle = self.idle > (_tuning.TICK if is_late else _tuning.WAIT_FOR_LOCK)
+        if self.child.is_forked and job.is_marked and is_idle and self.child.waits_for_good():
+            return End.STUCK
         return End.TIMED_OUT if is_late else None
 
     def why_it_died(self, how: str) -> str | None:
         """The name of the stat, unless it was no fault."""
         if self.verdict:
             return "timed_out" if self.verdict[1] is End.TIMED_OUT else None
-        is_no_fault = _END_BY_STATUS.get(how) is End.SHARES_MEMORY
+        is_no_fault = _END_BY_STATUS.get(how) in (End.SHARES_MEMORY, End.STOPPED)
         return None if is_no_fault or (self.is_leaving and not self.jobs) else "crashed"
 
     def settle(self, how: str) -> None:

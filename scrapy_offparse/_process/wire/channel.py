@@ -20,6 +20,8 @@ AGAIN = b"again"
 """From a worker that starts its job over."""
 OUR_FAULT = 70
 """The exit status of a worker whose own machinery has failed."""
+STOPPED = 71
+"""That of a sealed worker which has made a system call outside any job's own code."""
 SHARED_MEMORY = 7
 """That of a fork which has touched memory that the crawling process shares: SIGBUS, on Linux."""
 
@@ -43,7 +45,11 @@ def receive(pipe: IO[bytes]) -> list[bytes]:
 
 
 def _read(pipe: IO[bytes], size: int) -> bytes:
-    data = pipe.read(size)
-    if len(data) != size:
-        raise EOFError
-    return data
+    """A pipe without a buffer gives what it has."""
+    chunks = []
+    while size:
+        if not (chunk := pipe.read(size)):
+            raise EOFError
+        chunks.append(chunk)
+        size -= len(chunk)
+    return b"".join(chunks)

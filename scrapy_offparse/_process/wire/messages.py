@@ -13,7 +13,6 @@ from scrapy_offparse._output.trace import Field
 from scrapy_offparse._process.wire.rows import Rows
 from scrapy_offparse._reasons import Reason
 from scrapy_offparse._state.changes import Writes
-from scrapy_offparse._state.files import Signature
 from scrapy_offparse._state.places import Name, Place
 from scrapy_offparse._state.stopping import NeedsReactor
 from scrapy_offparse._state.tables import Entry, TableReads
@@ -36,6 +35,8 @@ class Setup:
     max_memory: int
     makes_rows: bool
     is_forked: bool
+    is_marked: bool
+    """Whether the worker is for marked work, which alone may reach outside the process."""
     has_loop: bool
     """Whether the crawl runs in an asyncio loop."""
 
@@ -137,7 +138,6 @@ class Call(NamedTuple):
     late_depth: bool
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
     fingerprint: bool
-    is_marked: bool
     items_at_once: int = 0
     has_hooks_behind: bool = False
     """Whether the user's spider middlewares stay on the reactor."""
@@ -160,6 +160,10 @@ class Topic(enum.Enum):
     MEMBER = enum.auto()
     CLASS = enum.auto()
     MODULE = enum.auto()
+    """Whether it is loaded."""
+    IMPORT = enum.auto()
+    """Whether it could be."""
+    SOURCE = enum.auto()
     OBJECTION = enum.auto()
     """Whether a job may go on, given its report so far in place of a name."""
 
@@ -173,7 +177,6 @@ class Report:
     tables: dict[int, TableReads] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     written_keys: dict[int, list[Any]] = field(default_factory=dict)
-    files: dict[str, Signature] = field(default_factory=dict)
     drew: bool = False
     """Whether it drew from the ``random`` module."""
     wrote: bool = False

@@ -42,7 +42,7 @@ class Attempts:
             if attempt:
                 self._start_over()
             self._libraries.prepare(usage, _names(known))
-            running = self._libraries.running(lambda: runner.is_marked, is_profiled=is_profiled)
+            running = self._libraries.running(is_marked=runner.is_marked, is_profiled=is_profiled)
             report, data = runner.run(key, volatile, call, body, running)
             if isinstance(report, Refused) and report.reason == libraries.UNGUARDED:
                 continue

@@ -59,7 +59,7 @@ class StageChain:
             self._meta.setdefault(depth, 0)
         if report.lazy and not hooks and response:
             outputs = yields.guarded(
-                outputs, response, users_hooks=call.has_hooks_behind, is_marked=call.is_marked
+                outputs, response, users_hooks=call.has_hooks_behind, is_marked=side.is_marked
             )
         outputs = self._counted(outputs, is_last=len(steps) == len(hooks))
         if pipelines := steps[len(hooks) :]:

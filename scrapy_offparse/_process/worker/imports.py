@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import linecache
 import os
 import sys
 import threading
@@ -11,10 +12,11 @@ from contextlib import redirect_stderr, redirect_stdout
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import ModuleType
+from typing import Any
 from zipimport import zipimporter
 
 from scrapy_offparse._analysis import libraries, origins
-from scrapy_offparse._process.wire.messages import Setup
+from scrapy_offparse._process.wire.messages import Setup, Topic
 from scrapy_offparse._process.worker.guards import GuardedModule
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state.stopping import refuse
@@ -36,9 +38,9 @@ class Finder:
     def __init__(self, setup: Setup) -> None:
         self._files = setup.files
         self.loaded = 0
-        self.is_loaded_at_home: Callable[[str], bool] | None = None
+        self.ask: Callable[[Topic, object, object], Any] | None = None
         """Set once jobs run."""
-        self.is_marked = False
+        self.is_marked = setup.is_marked
         self.acted_unseen = False
         self._is_forked = setup.is_forked
         origins.claim_packages(setup.packages)
@@ -53,7 +55,7 @@ class Finder:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if self._is_forked and not self.is_marked:
-            self._refuse_import(name, path)
+            self._refuse_import(name)
             return None
         if name in self._files:
             file, modified = self._files[name]
@@ -62,7 +64,7 @@ class Finder:
                     Cause.WOULD_DIFFER, f"uses {name}, whose file has changed since the crawl began"
                 )
         elif (
-            not self.is_loaded_at_home
+            not self.ask
             or libraries.is_harmless(name)
             or not (file := self._unsurveyed(name, path))
         ):
@@ -70,14 +72,14 @@ class Finder:
         self.loaded += 1
         return spec_from_file_location(name, file, loader=_Loader(name, file))
 
-    def _refuse_import(self, name: str, path: Sequence[str] | None) -> None:
-        """The file may have changed, and its top level may register things. So the crawling
-        process imports it, and the next worker inherits that.
+    def _refuse_import(self, name: str) -> None:
+        """A sealed worker can read no file. So the crawling process imports the module, and the
+        next worker inherits that.
         """
-        if not self.is_loaded_at_home or not self._spec_of(name, path):
-            return
-        if GuardedModule.is_watching() or self.is_loaded_at_home(name):
+        if self.ask and self.ask(Topic.IMPORT, None, name):
             refuse(Cause.STALE, f"imports {name}")
+        if self.ask:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def _spec_of(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
@@ -93,8 +95,8 @@ class Finder:
                 refuse(Cause.EFFECT, f"loads compiled code of {name}, which may act unseen")
         if not file or not file.endswith(".py") or not origins.is_user_code(name, file):
             return ""
-        assert self.is_loaded_at_home
-        if not self.is_marked and not self.is_loaded_at_home(name):
+        assert self.ask
+        if not self.is_marked and not self.ask(Topic.MODULE, None, name):
             refuse(Cause.FIRST_USE, f"is the first to import {name}")
         return file
 
@@ -119,3 +121,17 @@ class _Loader(SourceFileLoader):
 
 def _nowhere() -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(), errors="replace")
+
+
+def take_sources_from(ask: Callable[[Topic, object, object], Any]) -> None:
+    """Reading code and formatting a traceback both need source files, which no job may open."""
+    read = linecache.updatecache
+
+    def update(filename: str, module_globals: Any = None) -> list[str]:
+        if not filename.endswith(".py"):
+            return read(filename, module_globals)
+        lines: list[str] = ask(Topic.SOURCE, (module_globals or {}).get("__name__"), filename)
+        linecache.cache[filename] = 0, None, lines, filename
+        return lines
+
+    vars(linecache).update(updatecache=update, checkcache=lambda filename=None: None)

@@ -30,33 +30,24 @@ class Descriptors:
     Closing them would free their numbers, and an inherited object could then write to a new file.
     """
 
-    def __init__(self, kept: set[int]) -> None:
+    def __init__(self, kept: set[int], *, is_marked: bool) -> None:
+        """Only marked work may print below Python, since it never runs twice."""
         inherited = set(map(int, os.listdir("/proc/self/fd"))) - kept
         inherited = set(filter(_is_open, inherited)) | {0, 1, 2}
-        self._streams = [
-            os.dup(n) if _is_open(n) else os.open(os.devnull, os.O_WRONLY) for n in (1, 2)
-        ]
-        self.stderr = self._streams[1]
+        self.stderr = os.dup(2) if _is_open(2) else os.open(os.devnull, os.O_WRONLY)
+        inherited -= {n for n in (1, 2) if is_marked and _is_open(n)}
         memory = _empty_file(b"offparse-trap")
-        self._trap = os.open(f"/proc/self/fd/{memory}", os.O_WRONLY | os.O_APPEND)
+        self.trap = os.open(f"/proc/self/fd/{memory}", os.O_WRONLY | os.O_APPEND)
         os.close(memory)
         for number in inherited:
-            os.dup2(self._trap, number, inheritable=number < 3)
+            os.dup2(self.trap, number, inheritable=number < 3)
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
-        self._has_streams = False
         self._size = 0
-
-    def give_streams(self, is_allowed: bool) -> None:
-        """Only marked work may print below Python, since it never runs twice."""
-        if is_allowed != self._has_streams:
-            self._has_streams = is_allowed
-            for number, real in enumerate(self._streams, 1):
-                os.dup2(real if is_allowed else self._trap, number)
 
     def were_written(self) -> bool:
         """Since the last call."""
-        before, self._size = self._size, os.fstat(self._trap).st_size
+        before, self._size = self._size, os.lseek(self.trap, 0, os.SEEK_END)
         return self._size != before
 
 
@@ -74,13 +65,15 @@ def _is_open(descriptor: int) -> bool:
     return False
 
 
-def isolate(pipes: tuple[int, int], loop: object) -> Descriptors:
+def isolate(pipes: tuple[int, int], loop: object, *, is_marked: bool) -> Descriptors:
     os.setsid()
     sys.setprofile(None)
     sys.set_asyncgen_hooks(None, None)  # the event loop's
-    descriptors = Descriptors(set(pipes))
+    descriptors = Descriptors(set(pipes), is_marked=is_marked)
     _reset_signals()
-    faulthandler.enable(descriptors.stderr)
+    # A C stack would be read from files, and the crash taken for a job that was only stopped.
+    options: Any = {"c_stack": False} if sys.version_info >= (3, 14) else {}
+    faulthandler.enable(descriptors.stderr, **options)
     _bar_shared_memory()
     _replace_streams()
     _disable_databases()

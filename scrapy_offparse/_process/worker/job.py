@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 from scrapy.http import HtmlResponse, Response, TextResponse
@@ -18,14 +16,13 @@ from scrapy_offparse._compat import http
 from scrapy_offparse._links import extraction, quick
 from scrapy_offparse._output.trace import of_writes
 from scrapy_offparse._process.wire import failures, plain
-from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Refused, Report, Setup, Topic
+from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
 from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._process.worker import builtins
 from scrapy_offparse._process.worker.capture import Capture
 from scrapy_offparse._process.worker.chain import StageChain
-from scrapy_offparse._process.worker.effects import STARTS_THREAD, Effects
-from scrapy_offparse._process.worker.imports import Finder
-from scrapy_offparse._process.worker.isolation import Descriptors
+from scrapy_offparse._process.worker.effects import Effects
+from scrapy_offparse._process.worker.imports import Finder, take_sources_from
 from scrapy_offparse._process.worker.page_objects import PageObjects
 from scrapy_offparse._process.worker.process_state import JobProcessState
 from scrapy_offparse._process.worker.result import JobResult
@@ -49,31 +46,27 @@ class Runner:
         ask: Callable[[bytes], list[bytes]],
         send: Callable[[bytes, bytes], None],
         inherited: Mapping[str, Any],
-        descriptors: Descriptors | None,
     ) -> None:
         sys.set_asyncgen_hooks(None, None)  # the crawl's event loop doesn't run here
         self._send = send
-        self._descriptors = descriptors
         self.store = Store()
         self._side = WorkerSide(setup, self.store, ask, inherited)
         self.uninstall = self._side.uninstall
         self.guarded = origins.users_classes(inherited.values())
         """The classes of the stages' owners, which inherited libraries may hold."""
-        self.is_marked = False
-        """Whether the last job was."""
+        self.is_marked = setup.is_marked
         self._profiling: AbstractContextManager[None] | None = None
         self._finder = Finder(setup)
-        self._process_state = JobProcessState(setup.has_loop)
+        self._process_state = JobProcessState(setup)
         self._capture = Capture(self._side)
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._caches: dict[bytes, tuple[bytes, Unpacked]] = {}
-        self.effects = Effects()
+        self.effects = Effects(is_marked=setup.is_marked, is_forked=setup.is_forked)
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
         self.is_in_job = False
         self.is_spoilt = False
-        """Whether a job has left a thread or a lock behind, which ends only with the process."""
-        self._threads: set[threading.Thread] = set()
+        """Whether a job may have left a lock behind, which ends only with the process."""
         self._loaded = self._loaded_at_last_job = -1
 
     def run(
@@ -88,9 +81,11 @@ class Runner:
         # What the last job left has outlived a collection. A cycle through it would keep this
         # page until a full one.
         self._side.begin()
-        self._profiling, self.is_marked, self._finder.is_marked = profiling, False, False
-        self.effects.forbids_threads = False
-        self._finder.is_loaded_at_home = partial(self._side.request, Topic.MODULE, None)
+        self._profiling = profiling
+        if not self._finder.ask:
+            self._finder.ask = self._side.request
+            if not self.is_marked:
+                take_sources_from(self._side.request)
         refusals.clear()
         builtins.identified.clear()
         running.stage = None
@@ -111,9 +106,8 @@ class Runner:
             whole = self._side.transaction.whole
             # A library may take a lock around an import, and not expect that to fail.
             is_stale = any(each.reason.cause is Cause.STALE for each in refusals)
-            self.is_in_job, self.is_spoilt = False, is_stale or self._has_strays()
-            self._capture.is_on = self.effects.is_marked = False
-            self.effects.clear_up()
+            self.is_in_job, self.is_spoilt = False, is_stale
+            self._capture.is_on = False
             self._side.begin()
             quick.forget_page()
         self._caches.pop(key, None)  # it may have been changed
@@ -132,10 +126,6 @@ class Runner:
             side.install(side.open(volatile))
         call, objects = side.unpack(data)
         side.transaction.known.add(CALL, objects)
-        side.is_marked = self._finder.is_marked = self.effects.is_marked = call.is_marked
-        self.is_marked = call.is_marked
-        if self._descriptors:
-            self._descriptors.give_streams(call.is_marked)
         self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
         if self._finder.loaded != self._loaded_at_last_job:
             self._loaded_at_last_job = self._finder.loaded
@@ -168,11 +158,10 @@ class Runner:
         spool = Spool(side, self._tabulator, call.fingerprint, self._send)
         result = JobResult(side, spool)
 
-        with self.effects.allowed():
-            self._process_state.start(side.process_state, is_marked=call.is_marked)
+        self.effects.thread.runs_jobs = False  # setting the environment is an effect
+        self._process_state.start(side.process_state)
+        self.effects.thread.runs_jobs = True
         self._capture.start()
-        report.files = self.effects.read = {}
-        self._threads, self.effects.forbids_threads = set(threading.enumerate()), not call.is_marked
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),
@@ -183,12 +172,12 @@ class Runner:
             result.drain(chain.start(), size)
             if isinstance(recording.error, SystemExit) and not running.stage:
                 recording.error = _instead_of_exit(recording.error)
-            elif recording.error is not None and not refusals and not call.is_marked:
+            elif recording.error is not None and not refusals and not self.is_marked:
                 refuse_for(recording.error)
             if recording.error is not None and not refusals:
                 recording.error = failures.portable(recording.error, side)
         report.seconds = timer.seconds_without(transaction.fetching, transaction.comparing)
-        self._check_process(call)
+        self._check_process()
         if response and (name := http.changed_field(response, fields)):
             refuse(Cause.CANNOT_COMMIT, f"changes response.{name}")
         with chain.without_depth(), transaction.comparing:
@@ -204,34 +193,26 @@ class Runner:
         if chain.trace and chain.trace_of_items:
             report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
             report.trace_of_writes = of_writes(changes.as_left(writes))
-        if call.texts and not call.is_marked and not call.is_traced:
+        if call.texts and not self.is_marked and not call.is_traced:
             report.texts = result.texts(plain.loads(call.texts))
         data = result.pack(writes)
         pages.check(spool.referred)
         return report, data
 
-    def _has_strays(self) -> bool:
-        return self.effects.forbids_threads and not self._threads.issuperset(threading.enumerate())
-
-    def _check_process(self, call: Call) -> None:
+    def _check_process(self) -> None:
         """Refuses if the job has left a trace in the process, or depends on one."""
         report = self._side.transaction.report
         in_output = self._capture.stop()
         on_purpose = self.effects.sets_environment
-        changed = self._process_state.changed(is_marked=call.is_marked, on_purpose=on_purpose)
+        changed = self._process_state.changed(on_purpose=on_purpose)
         if refusals:
             raise refusals[0]
-        if not call.is_marked:
+        if not self.is_marked:
             builtins.check_identified()
-        if self._has_strays():
-            refuse(*STARTS_THREAD)
-        self.effects.read = {}
         report.acted = self.effects.happened or self._finder.acted_unseen
-        if changed or (in_output and not call.is_marked):
+        if changed or (in_output and not self.is_marked):
             refuse(Cause.CANNOT_COMMIT, f"changes {changed or in_output}")
-        if self.effects.clear_up():
-            refuse(Cause.EFFECT, "leaves a temporary file")
-        report.drew = not call.is_marked and self._process_state.drew()
+        report.drew = not self.is_marked and self._process_state.drew()
 
 
 @contextmanager

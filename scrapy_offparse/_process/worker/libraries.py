@@ -115,9 +115,9 @@ class Libraries:
         )
 
     @contextmanager
-    def running(self, is_marked: Callable[[], bool], *, is_profiled: bool) -> Iterator[None]:
+    def running(self, *, is_marked: bool, is_profiled: bool) -> Iterator[None]:
         """Around the user's code, once all that it is sent has been loaded."""
-        self._is_marked = is_marked()
+        self._is_marked = is_marked
         if not self._is_marked and len(self._met) != len(sys.modules):
             refuse(*UNGUARDED)
         if not self._is_marked and self._usage.objection:

@@ -7,30 +7,37 @@ import faulthandler
 import gc
 import itertools
 import os
+import re
 import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import psutil
 
+from scrapy_offparse import _gates
+from scrapy_offparse._compat import seal
 from scrapy_offparse._process.wire import channel, plain
 from scrapy_offparse._process.wire.messages import Refused, Setup
 from scrapy_offparse._process.worker import isolation
 from scrapy_offparse._process.worker.attempts import Attempts
 from scrapy_offparse._process.worker.isolation import Descriptors
 from scrapy_offparse._process.worker.job import Runner
-from scrapy_offparse._state.stopping import NeedsReactor, on_ignored
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._state.stopping import NeedsReactor, on_ignored, refusals, refuse
 
 if sys.platform == "linux":
+    import fcntl
     import resource
+    import termios
 
 # lxml keeps every tag and attribute name that it has met, and a fork comes to share less and less.
 _JOBS_PER_WORKER, _BYTES_PER_WORKER = 5000, 1 << 30
@@ -43,9 +50,12 @@ _NICENESS = 5  # with every core busy, the reactor must not be the one that wait
 _PR_SET_PDEATHSIG = _M_MXFAST = 1
 
 
-def forked(inherited: Mapping[str, Any], loop: object, incoming: int, outgoing: int) -> None:
+def forked(
+    inherited: Mapping[str, Any], loop: object, is_marked: bool, incoming: int, outgoing: int
+) -> None:
     """``inherited`` holds the stages' owners."""
-    descriptors = isolation.isolate((incoming, outgoing), loop)
+    descriptors = isolation.isolate((incoming, outgoing), loop, is_marked=is_marked)
+    _gates.install_for_threads()
     main(incoming, outgoing, inherited, descriptors)
 
 
@@ -70,8 +80,45 @@ def main(
     if not descriptors:
         with suppress(OSError, RuntimeError):
             faulthandler.enable(2)
-    with open(incoming, "rb") as reader, open(outgoing, "wb") as writer:
+    with open(incoming, "rb", buffering=0) as reader, open(outgoing, "wb") as writer:
         _Server(reader, writer, descriptors).serve(inherited or {})
+
+
+class _Inbox:
+    """A fork reads its pipe on demand, since a sealed worker can have no second thread.
+
+    A fresh interpreter reads in a thread, and so ends with the crawl even while a job runs.
+    """
+
+    def __init__(self, reader: IO[bytes], *, has_thread: bool) -> None:
+        self.descriptor = reader.fileno()
+        self._jobs: deque[list[bytes]] = deque()
+        self._receive: Callable[[], list[bytes]] = partial(channel.receive, reader)
+        self._read: SimpleQueue[list[bytes]] | None = None
+        if has_thread:
+            self._read = SimpleQueue()
+            threading.Thread(target=self._pump, args=(self._receive,), daemon=True).start()
+            self._receive = self._read.get
+
+    def _pump(self, receive: Callable[[], list[bytes]]) -> None:
+        try:
+            while self._read:
+                self._read.put(receive())
+        except BaseException as error:
+            os._exit(0 if isinstance(error, EOFError) else channel.OUR_FAULT)
+
+    def job(self) -> list[bytes]:
+        return (self._jobs.popleft() if self._jobs else self._receive())[1:]
+
+    def answer(self) -> list[bytes]:
+        while (message := self._receive())[0] != channel.ANSWER:
+            self._jobs.append(message)
+        return message[1:]
+
+    def has_job(self) -> bool:
+        if sys.platform != "linux" or self._read:
+            return bool(self._jobs or (self._read and self._read.qsize()))
+        return bool(self._jobs) or any(fcntl.ioctl(self.descriptor, termios.FIONREAD, bytes(4)))
 
 
 class _Server:
@@ -80,66 +127,67 @@ class _Server:
     ) -> None:
         self._descriptors = descriptors
         self._writer = writer
-        self._jobs: SimpleQueue[list[bytes]] = SimpleQueue()
-        self._answers: SimpleQueue[list[bytes]] = SimpleQueue()
-        self._asking = threading.Lock()
-        self._process = psutil.Process()
+        self._inbox = _Inbox(reader, has_thread=descriptors is None)
+        self._asking = threading.RLock()
+        self._smaps = os.open("/proc/self/smaps_rollup", os.O_RDONLY) if descriptors else None
         self._is_announced = False
         self._peak = 0
         self._memory = 0
-        threading.Thread(target=self._read, args=(reader,), daemon=True).start()
-
-    def _read(self, reader: IO[bytes]) -> None:
-        try:
-            while True:
-                kind, *parts = channel.receive(reader)
-                if kind == channel.ANSWER:
-                    self._answers.put(parts)
-                else:
-                    self._jobs.put(parts)
-                del parts
-        except BaseException as error:
-            os._exit(0 if isinstance(error, EOFError) else channel.OUR_FAULT)
 
     def _ask(self, question: bytes) -> list[bytes]:
         with self._asking:
             channel.send(self._writer, [channel.QUESTION, question])
-            return self._answers.get()
+            return self._inbox.answer()
 
     def _send_chunk(self, *parts: bytes) -> None:
         with self._asking:
             channel.send(self._writer, [channel.CHUNK, *parts])
 
-    def _abandon(self, runner: Runner, refusal: NeedsReactor) -> None:
-        if runner.is_in_job:
-            runner.effects.clear_up()
-            runner.effects.thread.runs_jobs = False
-            result = plain.dumps(Refused.of(refusal))
-            usage = channel.USAGE.pack(self._memory, 0.0, channel.SPOILT, False)
-            with self._asking:
-                channel.send(self._writer, [channel.RESULT, result, b"", usage])
-                os._exit(0)
+    def _abandon(self, refusal: NeedsReactor) -> NoReturn:
+        """For a job that can't be unwound."""
+        result = plain.dumps(Refused.of(refusal))
+        usage = channel.USAGE.pack(self._memory, 0.0, channel.SPOILT, False)
+        with self._asking:
+            channel.send(self._writer, [channel.RESULT, result, b"", usage])
+            os._exit(0)
+
+    def _stop(self, runner: Runner, attempt: str) -> NoReturn:
+        """The kernel has refused a system call, which must never return."""
+        try:
+            if runner.is_in_job:
+                refuse(Cause.EFFECT, attempt)
+        except NeedsReactor:
+            self._abandon(refusals[0])
+        finally:
+            os._exit(channel.STOPPED)
 
     def serve(self, inherited: Mapping[str, Any]) -> None:
         runner = None
         try:
-            setup: Setup = plain.loads(self._jobs.get()[0])
+            setup: Setup = plain.loads(self._inbox.job()[0])
             sys.argv = setup.argv
-            runner = Runner(setup, self._ask, self._send_chunk, inherited, self._descriptors)
+            runner = Runner(setup, self._ask, self._send_chunk, inherited)
             for name in setup.preload:
                 with suppress(BaseException):  # the first job to need it reports why
                     import_module(name)
             sys.unraisablehook = _unraisable
-            on_ignored.append(partial(self._abandon, runner))
+            on_ignored.append(
+                lambda refusal: runner and runner.is_in_job and self._abandon(refusal)
+            )
             gc.freeze()
             gc.set_threshold(_ALLOCATIONS_IN_A_JOB)
             gc.enable()
+            if self._descriptors and self._smaps and not setup.is_marked:
+                readable = [self._inbox.descriptor, self._smaps, self._descriptors.trap]
+                seal.apply(readable, partial(self._stop, runner))
             channel.send(self._writer, [channel.READY])
             self._work(runner, setup.max_memory)
         except BaseException as error:
             if runner:
                 runner.effects.thread.runs_jobs = False
-            if not isinstance(error, BrokenPipeError):
+            if isinstance(error, EOFError | BrokenPipeError):
+                os._exit(0)
+            if not isinstance(error, OSError | MemoryError):  # which the pool reports
                 stderr = self._descriptors.stderr if self._descriptors else 2
                 os.write(stderr, traceback.format_exc().encode(errors="backslashreplace"))
         os._exit(channel.OUR_FAULT)
@@ -148,19 +196,19 @@ class _Server:
         """Reading it takes a while, and unless the peak has risen it has set no record."""
         peak = _peak_memory_kb()
         if is_due or peak is None or peak > self._peak + _PEAK_STEP_KB:
-            self._peak, process = peak or 0, self._process
-            # A fork's resident size includes all that it shares with the crawling process.
-            is_forked = self._descriptors is not None
-            self._memory = (
-                process.memory_full_info().uss if is_forked else process.memory_info().rss
-            )
+            self._peak = peak or 0
+            if self._smaps is None:
+                self._memory = psutil.Process().memory_info().rss
+            else:  # a fork's resident size includes all that it shares with the crawling process
+                sizes = re.findall(rb"Private_\w+: +(\d+) kB", os.pread(self._smaps, 4096, 0))
+                self._memory = sum(map(int, sizes)) << 10
         return self._memory
 
     def _work(self, runner: Runner, max_memory: int) -> None:
         start_over = partial(channel.send, self._writer, [channel.AGAIN])
         attempts, size = Attempts(runner, self._descriptors, start_over), 0
         for jobs in itertools.count(1):
-            parts = self._jobs.get()
+            parts = self._inbox.job()
             if not self._is_announced:
                 channel.send(self._writer, [channel.STARTED])
             start, size = time.thread_time(), size + len(parts[3])
@@ -171,7 +219,7 @@ class _Server:
             memory = self._own_memory(is_due=jobs % _JOBS_PER_SAMPLE == 1)
             is_spoilt = runner.is_spoilt or jobs >= _JOBS_PER_WORKER or size >= _BYTES_PER_WORKER
             retiring = channel.SPOILT if is_spoilt else int(0 < max_memory < memory)
-            self._is_announced = not retiring and not self._jobs.empty()
+            self._is_announced = not retiring and self._inbox.has_job()
             usage = channel.USAGE.pack(
                 memory, time.thread_time() - start, retiring, self._is_announced
             )

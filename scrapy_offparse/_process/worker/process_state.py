@@ -11,6 +11,7 @@ from twisted.internet.main import installReactor
 
 from scrapy_offparse._analysis.kinds import Fixture
 from scrapy_offparse._compat import runtime
+from scrapy_offparse._process.wire.messages import Setup
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state import process, randomness
 from scrapy_offparse._state.stopping import refuse
@@ -32,8 +33,9 @@ class _NoLoop(Fixture):
 
 
 class JobProcessState:
-    def __init__(self, has_loop: bool) -> None:
-        self._loop = _NoLoop() if has_loop else None
+    def __init__(self, setup: Setup) -> None:
+        self._is_marked, self._is_sealed = setup.is_marked, setup.is_forked and not setup.is_marked
+        self._loop = _NoLoop() if setup.has_loop and not setup.is_marked else None
         self._set: dict[str, Any] = {}
         self._xpath_functions: Any = None
         self._clean_thread: threading.Thread | None = None
@@ -43,8 +45,8 @@ class JobProcessState:
         runtime.xpath_registries()
         installReactor(_NoLoop())
 
-    def start(self, sent: dict[str, Any], *, is_marked: bool) -> None:
-        runtime.set_running_loop(None if is_marked else self._loop)
+    def start(self, sent: dict[str, Any]) -> None:
+        runtime.set_running_loop(self._loop)
         if sent[process.XPATH_FUNCTIONS] is not self._xpath_functions:
             self._xpath_functions = sent[process.XPATH_FUNCTIONS]
             _register(self._xpath_functions)
@@ -52,20 +54,22 @@ class JobProcessState:
         is_set, self._clean_thread = self._clean_thread is threading.current_thread(), None
         for name, (read, write) in () if is_set and sent == self._set else process.ACCESS.items():
             if write and read() != sent[name]:
+                if self._is_sealed and name in process.SET_THROUGH_FILES:
+                    refuse(Cause.STALE, f"depends on {name}, which has changed")
                 write(sent[name])
-                if read() != sent[name] and not is_marked:
+                if read() != sent[name] and not self._is_marked:
                     refuse(Cause.WOULD_DIFFER, f"depends on {name}, which a worker can't take on")
         self._set = sent
         self._random, self._numpy = random.getstate(), randomness.numpy_state()
 
-    def changed(self, *, is_marked: bool, on_purpose: bool) -> str | None:
+    def changed(self, *, on_purpose: bool) -> str | None:
         """``on_purpose`` says that the user's own code has set a variable of the environment."""
         self._clean_thread = threading.current_thread()
         for name, (read, write) in process.ACCESS.items():
             if (write or name == process.XPATH_FUNCTIONS) and read() != self._set[name]:
                 self._xpath_functions = self._clean_thread = None
                 is_lost = on_purpose and name == process.ENVIRONMENT
-                if is_lost or not (is_marked and name in _OPEN_TO_MARKED_WORK):
+                if is_lost or not (self._is_marked and name in _OPEN_TO_MARKED_WORK):
                     return name
         return None
 

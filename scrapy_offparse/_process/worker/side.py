@@ -107,6 +107,7 @@ class WorkerSide(rebuild.Side):
         ask: Callable[[bytes], list[bytes]],
         inherited: Mapping[str, Any],
     ) -> None:
+        self.is_marked = setup.is_marked
         self._inherited = inherited
         self._owner_classes = setup.owner_classes
         self._store = store
@@ -141,7 +142,7 @@ class WorkerSide(rebuild.Side):
         self.transaction = Transaction(self.watch, self._store.mirrors, self._namespaces)
         self.recording = Recording()
         self.process_state: dict[str, Any] = {}
-        self.is_marked = self.is_quick = False
+        self.is_quick = False
         self.methods: frozenset[tuple[str, str]] = frozenset()
         self._attributes: frozenset[tuple[str, str]] = frozenset()
         self._sent: set[object] = set()

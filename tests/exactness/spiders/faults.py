@@ -9,7 +9,7 @@ from scrapy.exceptions import CloseSpider
 
 from scrapy_offparse import OffloadSpider, in_worker
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import item, number, title
+from tests.spiders.common import compute, item, number, title
 
 
 class Plain(scrapy.Spider):
@@ -58,7 +58,7 @@ class Closes(scrapy.Spider):
     name = "closes"
 
     def parse(self, response):
-        time.sleep(0.02)
+        compute(0.02)
         if number(response) == 10:
             raise CloseSpider("enough")
         yield item(response)

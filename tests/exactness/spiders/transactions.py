@@ -1,9 +1,6 @@
 import asyncio
 import dataclasses
-import os
-import time
 from collections import Counter, defaultdict, deque
-from pathlib import Path
 
 import attrs
 import pydantic
@@ -15,7 +12,7 @@ from twisted.internet import task
 
 from scrapy_offparse import OffloadSpider, on_reactor
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import here, item, number, title
+from tests.spiders.common import compute, here, item, number, title
 
 
 class AsItem(scrapy.Item):
@@ -185,7 +182,7 @@ class Counts(Laps):
 
 def linger():
     """Makes jobs overlap."""
-    time.sleep(0.005)
+    compute(0.005)
 
 
 class Races(Laps, OffloadSpider):
@@ -265,7 +262,7 @@ class Shadowed(scrapy.Spider):
 
     def quote(self, response):
         rate = self.rate
-        time.sleep(2)
+        compute(2)
         yield item(response, price=[rate, getattr(self, f"on_page_{number(response)}")])
 
 
@@ -328,25 +325,15 @@ class Feed(scrapy.Spider):
     name = "feed"
     custom_settings = {"SPIDER_MIDDLEWARES": {Tally: 950}}
     feeds = 0
-    gate = None
 
     def parse(self, response):
         self.feeds += 1
         source = {"url": response.url}
         for row in range(ROWS):
-            if row == 40_000 and self.gate:
-                wait_at(self.gate)
             yield {"row": row, "source": source, "by": here()}
 
     def closed(self, reason):
         self.crawler.stats.set_value("user/feeds", self.feeds)
-
-
-def wait_at(gate):
-    """Shows the test that it has come this far by holding a file open, which is no effect."""
-    with Path(gate, "reached").open():
-        while not os.path.exists(os.path.join(gate, "go")):
-            time.sleep(0.01)
 
 
 class Catalogue(Laps, OffloadSpider):

@@ -3,7 +3,7 @@ from types import FunctionType
 import pytest
 
 from scrapy_offparse import on_reactor
-from scrapy_offparse._analysis.hazards import in_function, may_make_documents
+from scrapy_offparse._analysis.hazards import in_function, without_a_seal
 from scrapy_offparse._reasons import Cause
 
 HEAD = """import io, os, signal, sys; from lxml import etree
@@ -21,11 +21,7 @@ def f(self, x):
         ("x.__subclasses__()", Cause.WOULD_DIFFER, "finds code by name"),
         ("sys.modules[x]", Cause.WOULD_DIFFER, "finds code by name"),
         ("sys.stdin.read()", Cause.NEEDS_CRAWLER, "own streams"),
-        ("os.write(1, x)", Cause.EFFECT, "file descriptors"),
-        ("mask(0)", Cause.EFFECT, "file descriptors"),
         ("signal.alarm(1)", Cause.NEEDS_CRAWLER, "handles signals"),
-        ("etree.parse(x)", Cause.WOULD_DIFFER, "read a file through lxml"),
-        ("load(x)", Cause.WOULD_DIFFER, "read a file through lxml"),
         ("self.offload(x)", Cause.WAITS, "self.offload()"),
         ("import psycopg2", Cause.EFFECT, "uses psycopg2"),
     ],
@@ -51,12 +47,12 @@ def test_a_namesake_is_no_hazard(user_module, statement):
 @pytest.mark.parametrize(
     ("statement", "expected"),
     [
-        *((line, True) for line in ("etree", "load", "x.getroottree()", "import lxml.objectify")),
-        *((line, False) for line in ("x.root", "import parsel", "os.path", "import missing")),
+        *((line, True) for line in ("etree.parse(x)", "load(x)", "x.write('a')", "etree.xmlfile")),
+        *((line, False) for line in ("etree.parse(io.BytesIO(x))", "self.parse(etree)", "x.root")),
     ],
 )
-def test_any_use_of_lxml_may_give_a_document(user_module, statement, expected):
-    assert may_make_documents(user_module(HEAD + statement).f) is expected
+def test_without_a_seal_lxmls_own_use_of_files_is_a_hazard(user_module, statement, expected):
+    assert bool(without_a_seal(user_module(HEAD + statement).f)) is expected
 
 
 def test_a_builtin_that_the_module_replaces_is_no_hazard(user_module):

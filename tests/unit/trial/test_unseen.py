@@ -55,7 +55,7 @@ class UsesTheSpiders:
         (ThroughAHelper, "uses shelve"),
         (ImportsLate, "uses dbm"),
         (Defers, "uses twisted.internet.threads"),
-        (WritesATree, "may write a file through lxml"),
+        (WritesATree, "may use a file through lxml"),
         (FilesPipeline, "uses scrapy.pipelines.files"),
     ],
 )

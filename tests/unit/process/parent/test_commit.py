@@ -3,7 +3,6 @@ import pytest
 from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.wire.messages import CALL, Done, Refused
 from scrapy_offparse._reasons import Cause
-from scrapy_offparse._state import files
 from scrapy_offparse._state.tables import ADD, PUT, Entry, TableReads
 from scrapy_offparse._state.watch import Edit
 
@@ -109,15 +108,6 @@ def test_an_entry_must_be_as_the_job_saw_it(stage, live, outcome):
     reads, stage.owner.groups["a"] = stage.pack(), live
     report = using(stage.token("groups"), entries=[("a", [1])])
     assert type(stage.commit(reads, report=report)) is outcome
-
-
-def test_a_file_must_be_as_the_job_saw_it(stage, tmp_path):
-    path = tmp_path / "prices"
-    path.write_text("1")
-    report = {"files": {str(path): files.signature(str(path))}}
-    assert type(stage.commit(stage.pack(), report=report)) is Done
-    path.write_text("12")
-    assert stage.commit(stage.pack(), report=report).over == f"the file {path}"
 
 
 def test_an_entry_that_was_also_sent_by_another_route_is_refused(stage):

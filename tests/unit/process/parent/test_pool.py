@@ -14,7 +14,7 @@ from tests.crawling import wait_until
 
 
 class ScriptedChild:
-    is_forked = lacks_threads = is_broken = False
+    is_forked = is_broken = False
 
     def __init__(self):
         self._inbox, self._is_killed = SimpleQueue(), threading.Event()
@@ -65,21 +65,17 @@ class ScriptedChild:
     def has_exited(self):
         return False
 
-    is_stopped = is_asleep = has_exited
+    is_stopped = has_exited
 
 
-class SleepingFork(ScriptedChild):
+class LockedFork(ScriptedChild):
     is_forked = True
 
-    def is_asleep(self):
-        return True
-
-    def waits_for_a_lock(self, for_good):
+    def has_worked(self):
         return False
 
-
-class SleepingForkOfThreads(SleepingFork):
-    lacks_threads = True
+    def waits_for_good(self):
+        return True
 
 
 class Bench:
@@ -209,20 +205,11 @@ def test_stopping_ends_every_job_and_thread(start):
 
 
 @pytest.mark.parametrize(
-    ("child", "fields", "end"),
-    [
-        (SleepingFork, {}, End.TIMED_OUT),
-        (SleepingForkOfThreads, {}, End.STUCK),
-        (SleepingForkOfThreads, {"is_marked": True}, End.TIMED_OUT),
-        (SleepingFork, {"times_out": False}, End.STUCK),
-    ],
+    ("child", "end"), [(ScriptedChild, End.TIMED_OUT), (LockedFork, End.STUCK)]
 )
-def test_a_sleeping_job_times_out_only_if_forking_cannot_be_why(
-    start, monkeypatch, child, fields, end
-):
-    monkeypatch.setattr(_tuning, "WAIT_FOR_IDLE_JOB", 0.3)
-    bench = start(timeout=0.3, child=child)
-    assert bench.run(b"hang", **fields)[1] == [end]
+def test_marked_work_times_out_only_if_forking_cannot_be_why(start, child, end):
+    bench = start(timeout=0.6, child=child)
+    assert bench.run(b"hang", is_marked=True)[1] == [end]
     assert ("timed_out" in bench.events) == (end is End.TIMED_OUT)
 
 

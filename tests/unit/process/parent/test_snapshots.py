@@ -130,7 +130,8 @@ def test_a_place_that_a_job_asks_for_comes_alone_and_goes_with_later_jobs(stage)
 
 
 def test_a_job_stops_if_what_it_asks_for_changes_the_form_of_what_it_has(stage, user_module):
-    stage.owner.idle = user_module("from lxml import etree\ndef make(): return etree").make
+    stage.owner.idle = user_module("def make(): return type").make
+    stage.cache.forms._quick = True
     reads = stage.pack()
     with pytest.raises(NeedsReactor) as stopped:
         stage.cache.more(stage.place("idle"), reads.snapshots, reads.known)
