@@ -83,6 +83,8 @@ TURN = 1.0
 
 WAIT_FOR_LOCK = 1.0
 """A forked worker that waits this long for a lock has inherited it from a thread that it lacks."""
+WAIT_TO_FORK = 0.3
+"""How long pages wait for a moment at which no thread of the project's is at work."""
 WAIT_FOR_CHECK, CHECK_POLL = 1.0, 0.02
 """How long a page waits for its callback's first check, and how often it looks."""
 WAIT_FOR_IDLE_JOB = 10.0

@@ -149,3 +149,23 @@ def test_the_crawls_of_a_process_share_its_cpus(site, pool):
     assert pages_of(ours) == sorted([*range(8)] * 3)
     assert ours.places() == WORKER
     assert {item["workers"] for item in ours.items} == {1}
+
+
+def test_no_fork_is_made_while_a_thread_is_at_work(site):
+    ours = crawl(forks.Ground, "auto", start_urls=site.pages(PAGES))
+    assert pages_of(ours) == list(range(PAGES))
+    assert ours.places() == REACTOR
+    assert len(ours.said("The thread grinder is at work")) == 1
+
+
+def test_idle_threads_hold_no_fork_up_and_none_starts_again_in_it(site, tmp_path):
+    ours = crawl(forks.Restarting, "auto", start_urls=site.pages(PAGES), folder=str(tmp_path))
+    assert ours.places() == WORKER
+    assert not list(tmp_path.iterdir())
+
+
+def test_under_green_threads_no_worker_is_tried(site):
+    ours = crawl(forks.Green, "auto", start_urls=site.pages(PAGES))
+    assert pages_of(ours) == list(range(PAGES))
+    assert len(ours.said("os.waitpid is replaced", "WARNING")) == 1
+    assert not ours.stats["offparse/workers/started"]

@@ -137,6 +137,8 @@ class Assembly:
             self._workers.enable(partial(self._make_client, project))
 
     def _make_client(self, project: Project, is_marked: bool) -> Client:
+        if name := forking.replaced_primitive():
+            raise OSError(f"{name} is replaced by one for green threads")
         # A crawl that never needs a worker doesn't pay for this import.
         main = import_module(_WORKER).forked if forking.is_possible() else None
         return Client(

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextvars
 import gc
+import hashlib
 import mmap
 import os
 import sqlite3
@@ -12,7 +13,9 @@ import tempfile
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -24,7 +27,7 @@ from scrapy_offparse import OffloadSpider, _tuning, in_worker
 from scrapy_offparse._compat import seal
 from scrapy_offparse._process.wire import channel
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import compute, item
+from tests.spiders.common import Titles, compute, item
 
 _IN_CONTEXT = contextvars.ContextVar("held")
 
@@ -83,7 +86,7 @@ class Holdings:
         _IN_CONTEXT.set(Finalised(self.folder, f"{name} context"))
         is_ready.set()
         with self.lock:
-            while not self.ends.wait(0.001):
+            while not self.ends.wait(0.01):
                 pass
         local.database.commit()
         local.database.close()
@@ -360,3 +363,50 @@ class Neighbour(OffloadSpider):
     def parse(self, response):
         time.sleep(0.05)
         yield item(response, workers=len(psutil.Process(os.getppid()).children()))
+
+
+class Grinder:
+    """A pipeline whose thread is inside a library, with a fork handler that waits for it."""
+
+    def open_spider(self):
+        self.ends, self.lock = threading.Event(), threading.Lock()
+        os.register_at_fork(before=self.lock.acquire, after_in_parent=self.lock.release)
+        self.thread = threading.Thread(target=self.grind, name="grinder")
+        self.thread.start()
+
+    def grind(self):
+        with self.lock:
+            while not self.ends.is_set():
+                hashlib.sha256(bytes(1 << 24))
+
+    def process_item(self, item):
+        return item
+
+    def close_spider(self):
+        self.ends.set()
+        self.thread.join()
+
+
+class Ground(Titles):
+    custom_settings = {"ITEM_PIPELINES": {Grinder: 100}}
+
+
+class Restarting(Titles):
+    """Has idle threads, and a fork hook that starts one, as exporters of metrics do."""
+
+    async def start(self):
+        self.pool = ThreadPoolExecutor(2)
+        self.pool.submit(int).result()
+        threading.Thread(target=time.sleep, args=[99], daemon=True).start()
+        export = partial(note_end, self.folder, "exported")
+        os.register_at_fork(after_in_child=lambda: threading.Thread(target=export).start())
+        async for request in super().start():
+            yield request
+
+
+class Green(Titles):
+    async def start(self):
+        os.waitpid = partial(os.waitpid)
+        os.waitpid.__module__ = "gevent.os"
+        async for request in super().start():
+            yield request

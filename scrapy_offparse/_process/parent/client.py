@@ -81,7 +81,12 @@ class Client:
         self._inherited = _what_forks_inherit()
         setup = plain.dumps(self._starter.setup(config, makes_rows=makes_rows))
         self.pool = Pool(
-            config.timeout, setup, self.events, self._starter.start, shares_cpus=config.shares_cpus
+            config.timeout,
+            setup,
+            self.events,
+            self._starter.start,
+            shares_cpus=config.shares_cpus,
+            is_held_up=lambda: self._starter.is_held_up,
         )
 
     def renew(self, generation: int) -> None:

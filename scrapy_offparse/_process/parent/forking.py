@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
+import queue
 import re
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from functools import cache
 from scrapy_offparse import _tuning
 from scrapy_offparse._compat import seal
 from scrapy_offparse._process.parent import thread_storage
+from scrapy_offparse._process.parent.other_threads import OtherThreads, not_restarted
 from scrapy_offparse._process.wire import channel
 
 _ABOUT_THREADS = ("ignore", re.compile(".*use of fork"), DeprecationWarning, None, 0)
@@ -31,10 +33,26 @@ def is_possible() -> bool:
     return has_files and seal.is_possible() and hasattr(ctypes.CDLL(None), "memfd_create")
 
 
+def replaced_primitive() -> str | None:
+    """Under gevent and the like, the pool's threads could neither start nor wake each other."""
+    needed: dict[str, object] = {
+        "os.fork": os.fork,
+        "os.waitpid": os.waitpid,
+        "queue.SimpleQueue": queue.SimpleQueue,
+    }
+    needed["threading.get_ident"] = threading.get_ident
+    green = (n for n, each in needed.items() if each.__module__.startswith(("gevent", "eventlet")))
+    return next(green, None)
+
+
+class NotNow(Exception):
+    """A thread is at work. Its name is the text."""
+
+
 class Forked:
     """As much of ``subprocess.Popen`` as a `Child` needs. To be made between two callbacks."""
 
-    def __init__(self, main: Callable[[int, int], object]) -> None:
+    def __init__(self, main: Callable[[int, int], object], others: OtherThreads) -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()  # or marked work could print what is buffered a second time
@@ -45,7 +63,7 @@ class Forked:
             stdout, outgoing = os.pipe()
             childs.callback(os.close, outgoing)
             self.stdout = ours.enter_context(open(stdout, "rb"))
-            self.pid = _fork(lambda: main(incoming, outgoing))
+            self.pid = _fork(lambda: main(incoming, outgoing), others)
             ours.pop_all()
         self._status: int | None = None
         self._lock = threading.Lock()
@@ -73,10 +91,14 @@ class Forked:
             os.kill(self.pid, signal.SIGKILL)
 
 
-def _fork(main: Callable[[], object]) -> int:
+def _fork(main: Callable[[], object], others: OtherThreads) -> int:
     with _paused():
         kept = thread_storage.hold()
-        if pid := os.fork():
+        if thread := others.one_at_work():
+            raise NotNow(thread)
+        with not_restarted():
+            pid = os.fork()
+        if pid:
             return pid
         try:  # the child never returns into the crawl, nor runs its exit hooks
             main()

@@ -45,9 +45,11 @@ class Pool:
         start_child: Callable[[threading.Event], Child],
         *,
         shares_cpus: bool = False,
+        is_held_up: Callable[[], bool] = bool,
     ) -> None:
         """``start_child`` is called in a thread of the pool, and may give up if the pool stops."""
         self._start_child = start_child
+        self._is_held_up = is_held_up
         self._cpus = usable_cpus() if shares_cpus else 0
         self.generation = 0
         """Goes up whenever the workers are renewed."""
@@ -142,7 +144,7 @@ class Pool:
             job = self._queue.popleft()
             job.on_end(End.CRASHED if job.deaths else End.NOT_RUN)
         ready = [worker for worker in self._workers if worker.ready]
-        if self._is_late and not ready:
+        if (self._is_late and not ready) or (self._is_held_up() and not self._workers):
             self._hand_back(lambda job: True)
         while self._queue and ready:
             worker, job = min(ready, key=lambda w: len(w.jobs)), self._queue[0]

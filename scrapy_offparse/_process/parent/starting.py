@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NotYet
@@ -20,7 +22,8 @@ from scrapy_offparse import _tuning
 from scrapy_offparse._analysis import origins
 from scrapy_offparse._config import Config
 from scrapy_offparse._process.parent.child import Child
-from scrapy_offparse._process.parent.forking import Forked
+from scrapy_offparse._process.parent.forking import Forked, NotNow
+from scrapy_offparse._process.parent.other_threads import OtherThreads
 from scrapy_offparse._process.parent.side import ParentSide
 from scrapy_offparse._process.wire import pickling
 from scrapy_offparse._process.wire.messages import Setup
@@ -30,6 +33,11 @@ from scrapy_offparse._threads.pool import Loop
 
 ForkedMain = Callable[[Any, object, bool, int, int], None]
 """Takes the stages' owners, the event loop, whether it is for marked work, and two pipes."""
+
+_HELD_UP = (
+    "The thread %s is at work, and a fork could hang on it, so a worker process starts only once "
+    "it rests. Pages run on the reactor meanwhile, if no other worker is there."
+)
 
 
 class Starter:
@@ -47,6 +55,8 @@ class Starter:
         self._loop = loop
         self._main = main
         self.forks = main is not None
+        self.is_held_up = False
+        """Whether a thread of the project's has kept a worker from starting for a while."""
         self.context = contextvars.copy_context()
         """The one that jobs run in. A call from another thread would bring that thread's."""
 
@@ -54,14 +64,30 @@ class Starter:
         """Called in a thread of the pool."""
         if not self.forks:
             return Child()
-        forked: Future[Forked] = Future()
-        self._loop.callFromThread(self._fork, forked, stopping)
-        while not (stopping.is_set() and forked.cancel()):
-            with suppress(NotYet):
-                return Child(forked.result(_tuning.TICK / 10))
+        others, until = OtherThreads(), time.monotonic() + _tuning.WAIT_TO_FORK
+        while not stopping.is_set():
+            try:
+                return Child(self._on_reactor(others, stopping))
+            except NotNow as thread:
+                if time.monotonic() > until:
+                    self.is_held_up = True
+                    self._loop.callFromThread(
+                        self._reporter.say_once, "fork", logging.INFO, _HELD_UP, str(thread)
+                    )
+                stopping.wait(_tuning.TICK if self.is_held_up else _tuning.CHECK_POLL)
         raise RuntimeError("the crawl has ended")
 
-    def _fork(self, forked: Future[Forked], stopping: threading.Event) -> None:
+    def _on_reactor(self, others: OtherThreads, stopping: threading.Event) -> Forked:
+        forked: Future[Forked] = Future()
+        self._loop.callFromThread(self._fork, forked, others, stopping)
+        while not (stopping.is_set() and forked.cancel()):
+            with suppress(NotYet):
+                return forked.result(_tuning.TICK / 10)
+        raise RuntimeError("the crawl has ended")
+
+    def _fork(
+        self, forked: Future[Forked], others: OtherThreads, stopping: threading.Event
+    ) -> None:
         assert self._main
         if stopping.is_set() or not forked.set_running_or_notify_cancel():
             return
@@ -69,7 +95,10 @@ class Starter:
         try:
             main = partial(self._main, self._side.owners, loop, self._is_marked)
             with self._reporter.own_work():
-                forked.set_result(Forked(lambda *pipes: self.context.run(main, *pipes)))
+                if thread := others.one_at_work():  # before all that a fork costs
+                    raise NotNow(thread)
+                forked.set_result(Forked(lambda *pipes: self.context.run(main, *pipes), others))
+            self.is_held_up = False
         except Exception as error:  # for the pool to report
             forked.set_exception(error)
 
