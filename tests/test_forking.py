@@ -169,3 +169,11 @@ def test_under_green_threads_no_worker_is_tried(site):
     assert pages_of(ours) == list(range(PAGES))
     assert len(ours.said("os.waitpid is replaced", "WARNING")) == 1
     assert not ours.stats["offparse/workers/started"]
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_marked_work_opens_a_database_that_the_crawl_has_open(site, tmp_path, mode):
+    options = {"start_urls": site.pages(20), "path": str(tmp_path / "a.db"), "mode": mode}
+    ours = crawl(forks.OwnConnections, "process", **options)
+    assert not ours.errors and ours.places() == WORKER
+    assert ours.stats["user/rows"] == 20

@@ -24,6 +24,7 @@ from scrapy_offparse._compat import (
     runtime,
     scraper,
     spiders,
+    sqlite,
 )
 from scrapy_offparse._compat.scraper import Chain
 from scrapy_offparse._config import THREAD, Config, is_enabled
@@ -140,7 +141,8 @@ class Assembly:
         if name := forking.replaced_primitive():
             raise OSError(f"{name} is replaced by one for green threads")
         # A crawl that never needs a worker doesn't pay for this import.
-        main = import_module(_WORKER).forked if forking.is_possible() else None
+        forks = forking.is_possible() and (not is_marked or sqlite.can_part())
+        main = import_module(_WORKER).forked if forks else None
         return Client(
             self._crawler,
             project.owners,

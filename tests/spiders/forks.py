@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -410,3 +410,25 @@ class Green(Titles):
         os.waitpid.__module__ = "gevent.os"
         async for request in super().start():
             yield request
+
+
+class OwnConnections(OffloadSpider):
+    name = "connections"
+
+    async def start(self):
+        self.database = sqlite3.connect(self.path)
+        self.database.executescript(f"pragma journal_mode={self.mode}; create table pages (n)")
+        sqlite3.connect(self.path).close()  # whose descriptor SQLite keeps for the next
+        async for request in super().start():
+            yield request
+
+    @in_worker
+    def parse(self, response):
+        with closing(sqlite3.connect(self.path, timeout=30)) as database, database:
+            database.execute("insert into pages values (?)", [response.url])
+        yield item(response)
+
+    def closed(self, reason):
+        (rows,) = self.database.execute("select count(*) from pages").fetchone()
+        self.crawler.stats.set_value("user/rows", rows)
+        self.database.close()

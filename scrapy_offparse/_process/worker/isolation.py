@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from scrapy_offparse._compat import runtime
+from scrapy_offparse._compat import runtime, sqlite
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state import crawl_objects
 from scrapy_offparse._state.stopping import refuse
@@ -77,6 +77,8 @@ def isolate(pipes: tuple[int, int], loop: object, *, is_marked: bool) -> Descrip
     _bar_shared_memory()
     _replace_streams()
     _disable_databases()
+    if is_marked:
+        sqlite.part_from_the_parent()
     gc.callbacks.clear()
     gc.freeze()  # so inherited garbage is never finalised
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
@@ -121,10 +123,10 @@ def _replace_streams() -> None:
 
 def _disable_databases() -> None:
     """Ending a transaction removes its journal by name, whatever has become of the descriptors."""
-    if sqlite := sys.modules.get("sqlite3"):
-        for connection in runtime.instances_of(sqlite.Connection):
+    if module := sys.modules.get("sqlite3"):
+        for connection in runtime.instances_of(module.Connection):
             _inherited.append(connection)
-            with suppress(sqlite.Error):  # closed, or another thread's and so unusable
+            with suppress(module.Error):  # closed, or another thread's and so unusable
                 connection.set_authorizer(_use_of_a_database)
 
 
