@@ -83,7 +83,7 @@ class LibraryImage:
         """Functions that can be called with nothing asked of their module."""
         self.files: list[Any] = []
         self.handle: str | None = None
-        """The type of something that is open in the crawling process, and useless elsewhere."""
+        """Something that only the crawling process can use, in words."""
         self._part, self._guarded, self._forks = part, guarded, forks
         self._tokens: list[Any] = []
         self._seen: dict[int, Any] = {}
@@ -275,7 +275,13 @@ class LibraryImage:
         self._tokens.append(is_standard or id(file))  # no fresh interpreter has that very file
 
     def _handle(self, value: Any) -> None:
-        self.handle = type(value).__name__
+        self.handle = f"an open {type(value).__name__}"
+
+    def _iterator(self, value: Any) -> None:
+        """Nothing shows how far it has got."""
+        if library_rules.is_well_known(self.module):
+            return self._opaque(value)
+        self.handle = f"a {type(value).__name__} iterator"
 
     def _opaque(self, value: Any) -> None:
         self._tokens.append(id(value) if self._forks else None)
@@ -341,6 +347,8 @@ def _way_into_data(cls: type) -> Callable[[LibraryImage, Any], None] | None:
     if issubclass(cls, socket.socket | mmap.mmap) or module == "sqlite3":
         return LibraryImage._handle
     is_compiled = cls.__flags__ & _IMMUTABLE_TYPE and cls is not types.SimpleNamespace
+    if is_compiled and hasattr(cls, "__next__"):
+        return LibraryImage._iterator
     return LibraryImage._opaque if is_compiled else LibraryImage._fields
 
 

@@ -42,7 +42,6 @@ _CHANGING: tuple[tuple[Any, Reader], ...] = (
     ((bytearray, array.array), bytes),
     ((io.BytesIO, io.StringIO), lambda file: file.closed or (file.tell(), file.getvalue())),
     (_ITERATORS, operator.length_hint),
-    (types.GeneratorType, lambda each: each.gi_frame and dict(each.gi_frame.f_locals)),
     (contextvars.ContextVar, _value_of),
     (_thread._local, lambda local: dict(vars(local))),
     (type(hashlib.sha256()), operator.methodcaller("digest")),

@@ -25,7 +25,7 @@ _OF_THE_LANGUAGE = (
 _UNWATCHED = tuple(f"{name}." for name in (*_OF_THE_PROCESS, *_OF_THE_LANGUAGE))
 # Their data are such parts too, or tables of classes and files. Only a patch to their code counts.
 _CODE_ONLY = frozenset(
-    {"os", "posix", "nt", "time", "random", "tempfile", "locale", "uuid", "platform", "sysconfig"}
+    {"os", "posix", "nt", "time", "random", "tempfile", "locale", "platform", "sysconfig"}
     | {"encodings", "builtins", "signal", "_signal", "scrapy.utils.trackref"}
 )
 _WELL_KNOWN = frozenset(
@@ -56,6 +56,7 @@ _DERIVED = {
         "_b32tab2",
         "_b32rev",
     },
+    "uuid": {"_generate_time_safe"},  # which a worker does without
     "attr._compat": {"repr_context"},
     "attr._make": {"cls_counter"},
     "pyRdfa.termorcurie": {"_empty_bnode"},

@@ -1,10 +1,12 @@
 """A worker's answers are compared with the reactor's, and Scrapy gets the reactor's."""
 
 import re
+import sys
 
 import pytest
 
 from tests.crawling import beside_stock, crawl, like_stock
+from tests.exactness import installed
 from tests.exactness.cases import REACTOR, final, places_of, values_of
 from tests.exactness.spiders import checks
 from tests.spiders.common import Titles
@@ -101,9 +103,8 @@ def test_a_later_page_is_checked_too_and_the_warning_counts_those_that_were_not(
 def test_pages_that_come_back_during_the_first_check_wait_for_its_outcome(site, pool):
     options = {"start_urls": site.pages(16), "CHECKS": True, "OFFPARSE_WORKERS": 1}
     ours = like_stock(Titles, pool, **options)
-    # The first page, and those on which the worker has met more libraries.
-    assert 1 <= ours.stats["offparse/checks/made"] == ours.stats["offparse/callbacks/reactor"] <= 3
-    assert ours.stats["offparse/callbacks/process"] >= 13
+    assert ours.stats["offparse/checks/made"] == ours.stats["offparse/callbacks/reactor"] == 1
+    assert ours.stats["offparse/callbacks/process"] == 15
 
 
 def test_a_callback_that_raises_on_many_pages_is_taken_back(site):
@@ -128,3 +129,17 @@ def test_a_callback_that_is_far_slower_in_a_worker_is_taken_back(site):
 def test_no_other_page_comes_between_a_rules_callback_and_its_links(site, pool):
     ours = like_stock(checks.RuleSeesItsPage, pool, start_urls=site.pages(1, of=31), CHECKS=True)
     assert ours.stats["offparse/callbacks/reactor"] == len(ours.items) == 31
+
+
+@pytest.mark.parametrize("forks", [True, False], ids=["forked", "fresh"])
+def test_a_librarys_iterator_is_state(site, tmp_path, forks):
+    options = {"env": installed.install(tmp_path, checks.LIBRARIES), "FORKS": forks}
+    ours = like_stock(checks.Numbered, "auto", start_urls=site.pages(PAGES), **options)
+    assert ours.stats["offparse/callbacks/reactor"] == len(ours.items) == 4 * 3 * PAGES
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="urlsplit() has another cache")
+def test_a_field_that_varies_is_not_excused_without_a_clock(site):
+    ours = crawl(checks.Tallied, "auto", start_urls=site.pages(8), CHECKS=True)
+    assert ours.stats["offparse/callbacks/reactor"] == 8
+    assert ours.said("first in item.hits", "WARNING")

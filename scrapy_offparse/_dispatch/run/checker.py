@@ -90,8 +90,7 @@ class Checker:
             work.is_held = partial(self._is_held, checks, plan.cut, usual)
 
     def _is_held(self, checks: Checks, cut: int, usual: float, report: Report) -> bool:
-        # A profiled run counts on being checked: nothing has shown that it changed no library.
-        if not checks.covers(cut) or report.is_profiled:
+        if not checks.covers(cut):
             return True
         return checks.is_due and self._budget.allows(report.seconds, usual)
 
@@ -149,6 +148,8 @@ class Checker:
             for _ in range(_REPEATS_IF_RANDOM if first.drew else _REPEATS):
                 if not (report := await check.held.repeat()):
                     return self._note_unclear(check.plan, history)
+                if not (report.is_by_chance or report.drew):
+                    break
                 varying = trace.differences(check.theirs(first), check.theirs(report))
                 checks.varying.update(map(trace.general, varying))
                 if not (found := [f for f in found if trace.general(f) not in checks.varying]):

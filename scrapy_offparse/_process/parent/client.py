@@ -151,7 +151,7 @@ class Client:
     async def _repeat(
         self, work: Work, reads: ReadSet, parts: list[bytes], first: Report, job: Job
     ) -> Report | None:
-        job.parts = parts
+        job.parts = [*parts[:-1], b"repeat"]
         try:
             is_done = await self._send(work, reads, job)
         except OffparseError:
@@ -205,7 +205,7 @@ class Client:
         )
         volatile = snapshots[1].parcel.data if len(snapshots) > 1 else b""
         body = response.body if response else b""
-        parts = [cache.key, volatile, parcel.data, body, self._libraries.known_to(cache.key)]
+        parts = [cache.key, volatile, parcel.data, body, self._libraries.known_to(cache.key), b""]
         return reads, Job(
             cache.key, shared, parts, cache.forms.is_marked, self._config.timeout_costs_page
         )

@@ -179,6 +179,8 @@ class Report:
     written_keys: dict[int, list[Any]] = field(default_factory=dict)
     drew: bool = False
     """Whether it drew from the ``random`` module."""
+    is_by_chance: bool = False
+    """Whether it read a clock or entropy. Only a repeated job tells."""
     wrote: bool = False
     acted: bool = False
     """Whether it had an effect outside the process, as only marked work can."""

@@ -31,7 +31,14 @@ class Attempts:
         self._pickles: dict[bytes, tuple[object, bytes]] = {}
 
     def run(
-        self, key: bytes, volatile: bytes, call: bytes, body: bytes, known: bytes, *updates: bytes
+        self,
+        key: bytes,
+        volatile: bytes,
+        call: bytes,
+        body: bytes,
+        known: bytes,
+        is_repeat: bytes,
+        *updates: bytes,
     ) -> list[bytes]:
         """The report and the rest of the result."""
         runner, usage = self._runner, self._usages[key]
@@ -42,8 +49,10 @@ class Attempts:
             if attempt:
                 self._start_over()
             self._libraries.prepare(usage, _names(known))
-            running = self._libraries.running(is_marked=runner.is_marked, is_profiled=is_profiled)
-            report, data = runner.run(key, volatile, call, body, running)
+            running = self._libraries.running(
+                is_marked=runner.is_marked, is_profiled=is_profiled and not is_repeat
+            )
+            report, data = runner.run(key, volatile, call, body, running, bool(is_repeat))
             if isinstance(report, Refused) and report.reason == libraries.UNGUARDED:
                 continue
             is_new, changed = self._libraries.review(usage)
@@ -53,13 +62,8 @@ class Attempts:
             if reason:
                 cause = Cause.CANNOT_COMMIT if report.acted else Cause.LIMIT
                 return [plain.dumps(Refused(Reason(cause, reason))), b""]
-            # The digests show the crawling process what these have written. Marked work may not
-            # run twice, and what the reactor runs too needn't.
-            if (
-                runner.is_marked
-                or (report.trace is not None and is_profiled)
-                or not (is_new or changed)
-            ):
+            # The digests show the crawling process what marked work, which may not run twice, wrote.
+            if runner.is_marked or not (is_new or changed):
                 report.libraries, report.is_profiled = self._pickled(key, usage), is_profiled
                 return [plain.dumps(report), data]
             is_profiled = is_new and not is_profiled
@@ -71,7 +75,7 @@ class Attempts:
         if self._descriptors and self._descriptors.were_written():
             return "writes to a file or stream that the crawling process has open"
         if usage.handle and not self._runner.is_marked:
-            return "uses {}, which holds an open {}".format(*usage.handle)
+            return "uses {}, which holds {}".format(*usage.handle)
         return None
 
     def _pickled(self, key: bytes, usage: LibraryUsage) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import traceback
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -18,7 +19,7 @@ from scrapy_offparse._output.trace import of_writes
 from scrapy_offparse._process.wire import failures, plain
 from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
 from scrapy_offparse._process.wire.rows import Tabulator
-from scrapy_offparse._process.worker import builtins
+from scrapy_offparse._process.worker import builtins, chance
 from scrapy_offparse._process.worker.capture import Capture
 from scrapy_offparse._process.worker.chain import StageChain
 from scrapy_offparse._process.worker.effects import Effects
@@ -62,9 +63,11 @@ class Runner:
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._caches: dict[bytes, tuple[bytes, Unpacked]] = {}
         self.effects = Effects(is_marked=setup.is_marked, is_forked=setup.is_forked)
+        # The C library keeps the last time to itself. Python's own way writes it where it shows.
+        vars(uuid)["_generate_time_safe"] = None
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
-        self.is_in_job = False
+        self.is_in_job = self._is_repeat = False
         self.is_spoilt = False
         """Whether a job may have left a lock behind, which ends only with the process."""
         self._loaded = self._loaded_at_last_job = -1
@@ -76,12 +79,13 @@ class Runner:
         call: bytes,
         body: bytes,
         profiling: AbstractContextManager[None] | None,
+        is_repeat: bool,
     ) -> tuple[Report | Refused, bytes]:
         """The report and the rest of the result."""
         # What the last job left has outlived a collection. A cycle through it would keep this
         # page until a full one.
         self._side.begin()
-        self._profiling = profiling
+        self._profiling, self._is_repeat = profiling, is_repeat
         if not self._finder.ask:
             self._finder.ask = self._side.request
             if not self.is_marked:
@@ -165,6 +169,7 @@ class Runner:
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),
+            chance.noticed(report) if self._is_repeat else nullcontext(),
             Timer() as timer,
             side.running(),
         ):

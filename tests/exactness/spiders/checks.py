@@ -5,6 +5,8 @@ import random
 import time
 import uuid
 from datetime import datetime, timezone
+from importlib import import_module
+from urllib.parse import urlsplit
 
 import scrapy
 from scrapy.linkextractors import LinkExtractor
@@ -171,3 +173,43 @@ class RuleSeesItsPage(OffloadSpider, CrawlSpider):
     def note(self, links):
         self.logger.info("%s links to %s", self.current, [link.text for link in links])
         return links
+
+
+LIBRARIES = {
+    "tickets": "import itertools\nnumbers = itertools.cycle(range(10**6))",
+    "stubs": "def count():\n    yield from range(10**6)\nnumbers = count()",
+    "rolls": "numbers = map(abs, range(10**6))",
+}
+
+
+class Numbered(Laps):
+    """Each case gives values that differ between two runs, and are no times or random numbers."""
+
+    laps = 3
+
+    async def start(self):
+        self.modules = {name: import_module(name) for name in LIBRARIES}
+        async for request in super().start():
+            yield request
+
+    def case_cycle(self, response):
+        yield {"case": "cycle", "value": next(self.modules["tickets"].numbers)}
+
+    def case_generator(self, response):
+        yield {"case": "generator", "value": next(self.modules["stubs"].numbers)}
+
+    def case_map(self, response):
+        yield {"case": "map", "value": next(self.modules["rolls"].numbers)}
+
+    def case_uuid1(self, response):
+        yield {"case": "uuid1", "value": uuid.uuid1().version}
+
+
+class Tallied(scrapy.Spider):
+    """Counts in a library's own cache, which no guard watches."""
+
+    name = "tallied"
+
+    def parse(self, response):
+        urlsplit(response.url)
+        yield {"hits": urlsplit.cache_info().hits}
