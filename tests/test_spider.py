@@ -46,9 +46,10 @@ def test_the_rest_stays_on_the_reactor_with_a_tree_from_a_thread(steering, case)
     assert [item["at"] for item in items_of(ours, case)] == [expected] * 6
 
 
-def test_an_edited_tree_is_offloaded_to_a_thread_since_no_process_has_it(steering):
-    _, ours = steering
-    assert ours.places(items_of(ours, "offload_edited_tree")) == {"thread"}
+def test_an_edited_tree_goes_to_a_thread_only_where_the_code_is_said_to_be_thread_safe(steering):
+    pool, ours = steering
+    place = "thread" if pool == "thread" else "reactor"
+    assert ours.places(items_of(ours, "offload_edited_tree")) == {place}
 
 
 def test_closed_can_still_offload(steering):

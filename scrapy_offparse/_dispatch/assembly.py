@@ -81,7 +81,9 @@ class Assembly:
         self._prebuilding = Prebuilding(config, reporter, load)
         in_thread = self._in_thread = InThread(self._threads, budget, self._prebuilding)
         workers = self._workers = Workers(config, reporter, budget, in_thread)
-        placement = self._placement = Placement(config, workers, load, has_threads=has_mixin)
+        placement = self._placement = Placement(
+            config, workers, load, has_threads=has_mixin and config.pool == THREAD
+        )
         self.downloads = DownloadHooks(
             crawler, config, placement, load, budget, in_thread, reporter
         )

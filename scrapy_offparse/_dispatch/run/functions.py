@@ -50,11 +50,12 @@ class Functions:
         if isinstance(outcome, list):
             self._reporter.count("functions/process")
             return outcome[0]
-        # An edited tree exists only here, so a thread has to do.
         if isinstance(outcome, Refused) and not outcome.reason.is_no_error:
             raise transfer_error(stage.name, outcome.reason, "Call it without self.offload().")
         if response:
             await self._threads.build_tree(stage.key, response.request, response)
+        if self._config.pool != THREAD:  # nobody has said that it is thread-safe
+            return call_whole(function, args, kwargs)
         self._reporter.count("functions/thread")
         size = len(response.body) if response else 0
         return await self._threads.call(size, call_whole, function, args, kwargs)

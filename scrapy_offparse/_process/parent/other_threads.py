@@ -1,4 +1,4 @@
-"""Tells whether the program's own threads allow a fork, and keeps them from starting again in it."""
+"""Tells whether the program's threads allow a fork, and keeps them from starting again in it."""
 
 from __future__ import annotations
 

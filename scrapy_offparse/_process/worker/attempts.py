@@ -62,7 +62,7 @@ class Attempts:
             if reason:
                 cause = Cause.CANNOT_COMMIT if report.acted else Cause.LIMIT
                 return [plain.dumps(Refused(Reason(cause, reason))), b""]
-            # The digests show the crawling process what marked work, which may not run twice, wrote.
+            # Marked work may not run twice. The digests show the reactor what it has written.
             if runner.is_marked or not (is_new or changed):
                 report.libraries, report.is_profiled = self._pickled(key, usage), is_profiled
                 return [plain.dumps(report), data]

@@ -21,10 +21,10 @@ def noticed(report: Report) -> Iterator[None]:
     """Slow until the first such read, and so only for a job that is repeated for a check."""
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and _is_by_chance(function):
-            if not str(frame.f_globals.get("__name__")).startswith(_BOOKKEEPERS):
-                report.is_by_chance = True
-                sys.setprofile(None)
+        is_read = event == "c_call" and _is_by_chance(function)
+        if is_read and not str(frame.f_globals.get("__name__")).startswith(_BOOKKEEPERS):
+            report.is_by_chance = True
+            sys.setprofile(None)
 
     sys.setprofile(profile)
     try:
