@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse._analysis.kinds import is_constant
+from scrapy_offparse._analysis.sites import Use
 from scrapy_offparse._analysis.usage import Touches, touches_of
 from scrapy_offparse._compat import engine, scheduling, scraper
+from scrapy_offparse._output import log_readers
 
 _REQUEST_SIGNALS = ("request_scheduled", "request_dropped")
 _ITEM_SIGNALS = ("item_scraped", "item_dropped", "item_error")
@@ -86,6 +89,21 @@ class Observers:
             for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
                 entries += scheduling.receivers(crawler, getattr(signals, name))
         return list(map(self._observer, entries))
+
+    def of_log(self, loggers: Iterable[str]) -> list[Observer]:
+        """The user's code that finishes the lines of those loggers."""
+        parts = [part for name in loggers for part in log_readers.parts_for(name)]
+        spider = self._crawler.spider
+        texts = [getattr(spider, name) for name in ("__str__", "__repr__")]
+        entries = [
+            f for p in (*parts, logging.getLogRecordFactory()) for f in log_readers.functions_of(p)
+        ]
+        entries += [
+            each for each in texts if inspect.ismethod(each) and not log_readers.is_stock(each)
+        ]
+        names = {name: Use.OTHER for p in parts for name in log_readers.attributes_in_format(p)}
+        in_format = Observer("the log's format", None, Touches(others=names), None)
+        return [*map(self._observer, entries), in_format]
 
     def editor_of_items(self, pipelines_from: int) -> Observer | None:
         """One that may change an item in place, from that pipeline on."""

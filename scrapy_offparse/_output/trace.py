@@ -84,8 +84,9 @@ class Trace:
         def make_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
             record = factory(*args, **kwargs)
             if hears() and not str(record.name).startswith(_NOT_THE_STAGES):
+                extra = sys._getframe(1).f_locals.get("extra")  # which makeRecord() adds next
                 with suppress(Exception):  # its handler will report that
-                    self._add_line("log line", f"{record.levelno} {record.getMessage()}")
+                    self._add_line("log line", _all_of(record, extra or {}))
             return record
 
         def write(text: str) -> Any:
@@ -111,6 +112,16 @@ class Trace:
         if self._lines <= _MOST_FIELDS:
             name = f"{self._prefix}{kind}[{self._lines}]"
             self.fields[self.outputs, name] = ADDRESS.sub("", text)
+
+
+def _all_of(record: logging.LogRecord, extra: dict[str, Any]) -> str:
+    """All that filters and formatters make the line from. They must not run twice."""
+    error = record.exc_info and record.exc_info[1]
+    plain = [
+        pair for name, each in extra.items() if name != "spider" for pair in flatten(each, name)
+    ]
+    origin = record.name, record.levelno, record.filename, record.lineno, record.funcName
+    return f"{origin} {record.getMessage()} {error!r} {plain}"
 
 
 class _Tee:

@@ -22,6 +22,7 @@ XPATH_FUNCTIONS = "the XPath functions"
 SET_THROUGH_FILES = (TIME_ZONE, "the locale", "the working directory")
 """A sealed worker can't set these, but the next one inherits them."""
 NO_HANDLER = 1000
+_STOCK = ("logging", "scrapy_offparse")
 
 
 class LoggerState(NamedTuple):
@@ -40,6 +41,7 @@ UNTOUCHED = LoggerState(logging.NOTSET, False, True, NO_HANDLER, False, False)
 
 def _loggers() -> tuple[int, dict[str, LoggerState]]:
     states = {}
+    has_factory = not logging.getLogRecordFactory().__module__.startswith(_STOCK)
     for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
         if isinstance(logger, logging.Logger) and (
             logger.level
@@ -55,7 +57,7 @@ def _loggers() -> tuple[int, dict[str, LoggerState]]:
                 logger.propagate,
                 min((handler.level for handler in handlers), default=NO_HANDLER),
                 bool(logger.filters),
-                any(map(_inspects, handlers)),
+                (has_factory and logger is logging.root) or any(map(_inspects, handlers)),
             )
             if state != UNTOUCHED:
                 states[logger.name] = state

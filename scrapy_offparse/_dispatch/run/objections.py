@@ -19,6 +19,7 @@ from scrapy_offparse._state.randomness import Unseeded
 from scrapy_offparse._state.reach import Reach
 
 _READS_A_TREE = ("css", "xpath", "selector", "jmespath", "extract_links", "follow_all")
+_READS_THE_STACK = frozenset({"_getframe", "currentframe", "f_back", "stack", "extract_stack"})
 _FINDS_COMPONENTS = frozenset({"engine", "get_item_pipeline", "get_spider_middleware"})
 _EDITS_A_TREE = frozenset({"drop", "remove", "root", "remove_namespaces", "register_namespace"})
 
@@ -47,11 +48,28 @@ class Objections:
         if report.drew and not self._unseeded.still_holds():
             detail = "draws from the random module, which may have been seeded"
             return Refused(Reason(Cause.WOULD_DIFFER, detail, reach.site_of("random")))
+        if (
+            report.loggers
+            and not plan.callback.is_marked
+            and (reason := self._to_log(report, reach))
+        ):
+            return Refused(reason)
         if not report.outputs:
             return None
         if reason := self._to_callback(report, reach, plan):
             return Refused(reason, stage=0)
         return self._to_pipelines(report, reach, plan) if plan.pipelines else None
+
+    def _to_log(self, report: Report, reach: Reach) -> Reason | None:
+        """A job's lines are finished once all its writes have been applied, on another stack."""
+        for each in self._observers.of_log(report.loggers):
+            if names := self._read_by(each, report.written | report.written_at_log):
+                return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)
+            if names := self._written_by(each, {*report.attributes}, reach):
+                return _reason(f"logs, and reads {{}}, which {each.name} may change", names, reach)
+            if not _READS_THE_STACK.isdisjoint(each.touches.others):
+                return Reason(Cause.ORDER, f"logs, and {each.name} may look for its caller")
+        return None
 
     def _to_callback(self, report: Report, reach: Reach, plan: Plan) -> Reason | None:
         hooks = self._observers.has_hooks and not plan.has_hooks

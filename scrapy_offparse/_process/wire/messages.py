@@ -186,6 +186,10 @@ class Report:
     """Whether it had an effect outside the process, as only marked work can."""
     written: set[Name] = field(default_factory=set)
     """What it changed, but for what its request carries."""
+    loggers: set[str] = field(default_factory=set)
+    """Those that it has logged to."""
+    written_at_log: set[Name] = field(default_factory=set)
+    """What it had changed when it logged, though it may have put that back since."""
     late: set[Name] = field(default_factory=set)
     """What it changed after its first output."""
     piped: set[Name] = field(default_factory=set)

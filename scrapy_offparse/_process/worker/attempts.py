@@ -27,6 +27,7 @@ class Attempts:
         self._descriptors = descriptors
         self._start_over = start_over
         self._libraries = Libraries(runner.guarded, runner.uninstall, forks=descriptors is not None)
+        runner.capture.check_libraries = self._libraries.check_for_log
         self._usages: defaultdict[bytes, LibraryUsage] = defaultdict(LibraryUsage)
         self._pickles: dict[bytes, tuple[object, bytes]] = {}
 
@@ -58,6 +59,8 @@ class Attempts:
             is_new, changed = self._libraries.review(usage)
             reason = self._use_of_a_handle(usage)
             if isinstance(report, Refused):
+                if report.reason.detail == libraries.CHANGED_AT_LOG.detail and (is_new or changed):
+                    continue  # it may only have set that library up
                 return [plain.dumps(report), b""]
             if reason:
                 cause = Cause.CANNOT_COMMIT if report.acted else Cause.LIMIT

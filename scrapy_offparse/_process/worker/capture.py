@@ -6,6 +6,7 @@ import io
 import logging
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, TextIO
 
 from scrapy_offparse._analysis.kinds import ATOMS
@@ -25,6 +26,7 @@ class Capture(logging.Handler):
     def __init__(self, side: WorkerSide) -> None:
         super().__init__()
         self.is_on = False
+        self.check_libraries: Callable[[], object] = bool
         self._side = side
         self._loggers: dict[str, LoggerState] = {}
         self._readers: dict[str, tuple[int, bool]] = {}
@@ -67,6 +69,7 @@ class Capture(logging.Handler):
                 logger.handlers, logger.filters, logger.propagate = [], [], True
                 logger.level, logger.disabled = state.level, state.disabled
         logging.disable(disabled)
+        logging.setLogRecordFactory(logging.LogRecord)
         logging.root.addHandler(self)
         warnings.resetwarnings()
         for action, *rest in filters:
@@ -90,6 +93,10 @@ class Capture(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
         least, inspected = self._readers_of(record.name)
         if self.is_on and record.levelno >= least and not imports.is_importing():
+            self._side.transaction.report.loggers.add(record.name)
+            if inspected and not self._side.is_marked:
+                self._side.transaction.note_log_line()
+                self.check_libraries()
             self._side.recording.add_effect(effects.log, self._fields(record, inspected))
         return True
 

@@ -59,7 +59,7 @@ class Runner:
         self._profiling: AbstractContextManager[None] | None = None
         self._finder = Finder(setup)
         self._process_state = JobProcessState(setup)
-        self._capture = Capture(self._side)
+        self.capture = Capture(self._side)
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._caches: dict[bytes, tuple[bytes, Unpacked]] = {}
         self.effects = Effects(is_marked=setup.is_marked, is_forked=setup.is_forked)
@@ -111,7 +111,7 @@ class Runner:
             # A library may take a lock around an import, and not expect that to fail.
             is_stale = any(each.reason.cause is Cause.STALE for each in refusals)
             self.is_in_job, self.is_spoilt = False, is_stale
-            self._capture.is_on = False
+            self.capture.is_on = False
             self._side.begin()
             quick.forget_page()
         self._caches.pop(key, None)  # it may have been changed
@@ -165,7 +165,7 @@ class Runner:
         self.effects.thread.runs_jobs = False  # setting the environment is an effect
         self._process_state.start(side.process_state)
         self.effects.thread.runs_jobs = True
-        self._capture.start()
+        self.capture.start()
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),
@@ -207,7 +207,7 @@ class Runner:
     def _check_process(self) -> None:
         """Refuses if the job has left a trace in the process, or depends on one."""
         report = self._side.transaction.report
-        in_output = self._capture.stop()
+        in_output = self.capture.stop()
         on_purpose = self.effects.sets_environment
         changed = self._process_state.changed(on_purpose=on_purpose)
         if refusals:

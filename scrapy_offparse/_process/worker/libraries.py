@@ -18,6 +18,9 @@ from scrapy_offparse._state import library_rules
 from scrapy_offparse._state.library_watch import LibraryWatch, first_difference
 from scrapy_offparse._state.stopping import refuse
 
+CHANGED_AT_LOG = Reason(
+    Cause.ORDER, "logs while it has changed a library, which a handler may read"
+)
 UNGUARDED = Reason(Cause.FIRST_USE, "is sent something of a library that was not loaded")
 
 
@@ -141,6 +144,14 @@ class Libraries:
             codes = (entry.code for entry in profile.getstats())
             files = {code.co_filename for code in codes if isinstance(code, CodeType)}
             self._used.update(self._by_file[file] for file in files if file in self._by_file)
+
+    def check_for_log(self) -> None:
+        """In the middle of a job, which may have bound a context variable for a while."""
+        self._is_running = False
+        is_same = self._watch.state(self._usage.names).digests == self._usage.digests
+        self._is_running = True
+        if not is_same:
+            refuse(*CHANGED_AT_LOG)
 
     def review(self, usage: LibraryUsage) -> tuple[bool, str | None]:
         """After a job: whether it met more modules, and a module that it has changed."""

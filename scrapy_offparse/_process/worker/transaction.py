@@ -102,6 +102,10 @@ class Transaction:
         guard.owner = place[0]
         return guard
 
+    def note_log_line(self) -> None:
+        edited = (self._watches[index][1] for index in self._edits(of_code=False))
+        self.report.written_at_log.update(self._marks(), *edited)
+
     def note_first_output(self) -> None:
         self._at_first_output = _traces(self._edits(of_code=False))
         self._marks_at_first_output = self._marks()

@@ -1,0 +1,25 @@
+"""A line is finished with the state of the moment at which it was logged, or its job stays."""
+
+import pytest
+
+from tests.crawling import beside_stock
+from tests.exactness import installed
+from tests.exactness.cases import REACTOR, WORKER, places_of
+from tests.exactness.spiders import log_lines
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["forked", "fresh"])
+def crawls(site, request, tmp_path_factory):
+    env = installed.install(tmp_path_factory.mktemp("logs"), {"bindings": log_lines.BINDINGS})
+    options = {"start_urls": site.pages(2), "env": env, "FORKS": request.param}
+    return beside_stock(log_lines.Stamped, "auto", **options)
+
+
+def test_the_lines_are_stocks(crawls):
+    assert crawls[1].output() == crawls[0].output()
+    assert crawls[1].stderr.count("[toys] has no price") == 4
+
+
+@pytest.mark.parametrize("case", log_lines.Stamped.cases())
+def test_only_a_job_that_a_filter_could_tell_stays(crawls, case):
+    assert places_of(crawls, case) == (WORKER if case == "unrelated" else REACTOR)
