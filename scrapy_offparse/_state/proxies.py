@@ -294,7 +294,9 @@ class TableProxy(Fixture):
     def update(self, *args: Any, **kwargs: Any) -> None:
         self._only(dict, set)
         if self._kind is set:
-            for key in self._give_up() if kwargs else chain.from_iterable(args):
+            # A set makes room in advance for another set or a dict, which changes its order.
+            is_sized = any(isinstance(each, set | frozenset | dict) for each in args)
+            for key in self._give_up() if kwargs or is_sized else chain.from_iterable(args):
                 self._put(key, True)
         elif self._kind is Counter:
             for key, count in self._whole(Counter, args, kwargs).items():

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
+from operator import is_
 from random import Random
 from typing import Any, NoReturn
 
@@ -94,7 +95,8 @@ def _noting(name: str) -> Callable[..., Any]:
 def _operand(target: Any, value: Any, *, is_strict: bool) -> Any:
     """As it is now. A set makes room in advance for another set or a dict, and not for a list."""
     if isinstance(value, set | frozenset):
-        return set(value)
+        copy = set(value)  # which must add its members in the same order
+        return copy if all(map(is_, copy, value)) else target._give_up()
     if type(value) is dict:
         return dict.fromkeys(value)
     if is_strict or iter(value) is value:  # an iterator might look at the set as it changes
