@@ -89,12 +89,6 @@ class Reason(NamedTuple):
         return self.cause.value > Cause.CONFLICT.value
 
     @property
-    def lets_items_go(self) -> bool:
-        """Whether it keeps a callback on the reactor, and says nothing against the pipelines."""
-        is_lasting = self.needs_reactor or self.cause in (Cause.MARKED, Cause.ASYNC)
-        return is_lasting and self.cause is not Cause.MISMATCH
-
-    @property
     def is_no_error(self) -> bool:
         """Whether even work that is marked for the pool may run elsewhere."""
         return self.cause in (

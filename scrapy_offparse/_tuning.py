@@ -30,8 +30,6 @@ PIPELINE_ALLOWANCE = 0.001
 """Pipelines may cost a page this much more than they save, since a few items prove little."""
 READY_RECORD = 40e-6, 70e-6
 """What having a worker make one record of a feed adds, on the reactor and there."""
-WORTH_A_REPLAY = 0.02
-"""What a page's pipelines must cost to go without its callback, since other callbacks then wait."""
 SAVING_TO_START = 0.08
 """What a worker must have been able to save before one starts."""
 COPY_PER_ENTRY = 10e-6

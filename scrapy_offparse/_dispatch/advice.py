@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from scrapy_offparse._dispatch.policy.stages import Callback, Stage
+from scrapy_offparse._dispatch.policy.stages import Stage
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import Reporter, printable
 
@@ -12,7 +12,7 @@ from scrapy_offparse._stats import Reporter, printable
 def explain(
     reporter: Reporter, stage: Stage, reason: Reason, *, what: str = "it", can_mark: bool = True
 ) -> None:
-    if reason.cause is Cause.CALLS_MARKED or (isinstance(stage, Callback) and stage.is_replay):
+    if reason.cause is Cause.CALLS_MARKED:
         return
     advice = "Mark it @on_reactor to silence this."
     if stage.target is None:

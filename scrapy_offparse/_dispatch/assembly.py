@@ -30,7 +30,6 @@ from scrapy_offparse._compat.scraper import Chain
 from scrapy_offparse._config import THREAD, Config, is_enabled
 from scrapy_offparse._dispatch import collector, setup, summary
 from scrapy_offparse._dispatch.backpressure.budget import Budget
-from scrapy_offparse._dispatch.backpressure.gate import CallbackGate
 from scrapy_offparse._dispatch.backpressure.pacing import Pacing
 from scrapy_offparse._dispatch.hooks.downloads import DownloadHooks
 from scrapy_offparse._dispatch.hooks.handoff import HandOff
@@ -47,7 +46,6 @@ from scrapy_offparse._dispatch.run.in_worker import InWorker
 from scrapy_offparse._dispatch.run.objections import Objections
 from scrapy_offparse._dispatch.run.on_reactor import OnReactor
 from scrapy_offparse._dispatch.run.pipelines import Pipelines
-from scrapy_offparse._dispatch.run.replays import Replays
 from scrapy_offparse._dispatch.run.rules import Rules
 from scrapy_offparse._dispatch.run.runner import PlanRunner
 from scrapy_offparse._dispatch.run.texts import ReadyTexts
@@ -191,9 +189,6 @@ class Assembly:
             reporter,
         )
 
-        moves_pipelines = has_workers and stages and stages[0].owner and is_asyncio_available()
-        gate = CallbackGate() if moves_pipelines else None
-
         def make_runner(chain: Chain) -> PlanRunner:
             return PlanRunner(
                 chain,
@@ -203,24 +198,11 @@ class Assembly:
                 rules,
                 pipelines,
                 reporter,
-                gate,
                 in_order=config.in_order,
                 needs_sync_output=scraper.takes_sync_output(crawler),
             )
 
-        replays = None
-        if gate:
-            replays = Replays(
-                spider,
-                placement,
-                on_reactor,
-                in_worker,
-                pipelines,
-                observers,
-                gate,
-                weighs_cost=not config.offload_all,
-            )
-        HandOff(spider, placement, make_runner, on_reactor, in_thread.put_off, replays, gate)
+        HandOff(spider, placement, make_runner, on_reactor, in_thread.put_off)
         self.downloads.is_handing_over = True
 
     def _note_start(self) -> None:

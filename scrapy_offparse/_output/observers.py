@@ -14,7 +14,6 @@ from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_offparse._analysis.kinds import is_constant
 from scrapy_offparse._analysis.sites import Use
 from scrapy_offparse._analysis.usage import Touches, touches_of
 from scrapy_offparse._compat import engine, scheduling, scraper
@@ -112,13 +111,6 @@ class Observers:
             entries += scheduling.receivers(self._crawler, getattr(signals, name))
         return next((each for each in map(self._observer, entries) if each.touches.edits), None)
 
-    def are_apart_from(self, entries: Iterable[Any]) -> bool:
-        """Whether no pipeline or receiver shares anything that changes with that code or a hook."""
-        later = self.on_reactor(hooks=False, pipelines_from=0)
-        earlier = [*map(self._observer, entries), *self.on_reactor(hooks=True, pipelines_from=None)]
-        spider = self._crawler.spider
-        return not any(_share(one, other, spider) for one in earlier for other in later)
-
     def _observer(self, entry: Any) -> Observer:
         owner = getattr(entry, "__self__", None)
         key = id(getattr(entry, "__func__", entry)), id(owner)
@@ -130,30 +122,6 @@ class Observers:
                 name, owner, touches_of(entry, crawler.spider, skipped), entry
             )
         return self._known[key]
-
-
-def _share(one: Observer, other: Observer, spider: Any) -> bool:
-    if one.touches.objects.keys() & other.touches.objects.keys():
-        return True
-    for writer, reader in ((one, other), (other, one)):
-        touches, is_together = reader.touches, writer.owner is reader.owner
-        if writer.touches.computes_written_names:
-            return True
-        for name in (*writer.touches.own, *writer.touches.others):
-            value = inspect.getattr_static(spider, name, None)
-            if id(value) in touches.objects:
-                return True
-            is_code = inspect.isroutine(value) or isinstance(value, type)
-            is_mutable = not (is_constant(value) or is_code or name in OF_EVERY_SPIDER)
-            is_read = touches.computes_names or touches.use_of(
-                name, is_its_own=is_together or reader.owner is spider
-            )
-            is_reached = is_together or writer.owner is spider
-            if is_read and writer.touches.may_write(
-                name, is_its_own=is_reached, is_mutable=is_mutable
-            ):
-                return True
-    return False
 
 
 OF_EVERY_SPIDER = ("crawler", "settings", "logger")

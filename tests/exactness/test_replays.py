@@ -1,11 +1,10 @@
-"""Where only the callback has to stay, its items still go to the pipelines in a worker."""
+"""Where a callback has to stay, so do its items, and they keep their order."""
 
 from functools import partial
 
 import pytest
 
 from tests import crawling
-from tests.crawling import SHIPPED
 from tests.exactness.spiders import replays
 
 PAGES = 12
@@ -13,13 +12,10 @@ PAGES = 12
 like_stock = partial(crawling.like_stock, WITNESS_REQUESTS=False)
 
 
-@pytest.mark.parametrize("forks", [True, False], ids=["forked", "fresh"])
-def test_the_items_of_a_callback_that_stays_go_on_without_it_and_keep_their_order(site, forks):
-    ours = like_stock(replays.Pinned, "auto", start_urls=site.pages(PAGES), FORKS=forks)
+def test_the_items_of_a_callback_that_stays_keep_their_order(site):
+    ours = like_stock(replays.Pinned, "auto", start_urls=site.pages(PAGES))
     assert ours.stats["offparse/callbacks/reactor"] == 2 * PAGES
-    assert ours.stats["offparse/callbacks/process"] == 0
-    assert ours.stats["offparse/pipelines/process"] > PAGES
-    assert "process" in ours.places()
+    assert ours.places() == {"reactor"}
 
 
 def test_another_callbacks_output_does_not_overtake_items_that_are_away(site):
@@ -35,7 +31,7 @@ def test_a_callback_may_wait_for_other_pages(site):
 
 def test_a_callback_may_wait_before_its_first_output(site):
     ours = like_stock(replays.WaitsFirst, "auto", start_urls=site.pages(4), CONCURRENT_REQUESTS=1)
-    assert "process" in ours.places()
+    assert ours.places() == {"reactor"}
 
 
 @pytest.mark.parametrize(
@@ -62,19 +58,11 @@ def test_a_pipeline_that_reads_what_callbacks_write_is_not_put_off(site, spider)
 
 
 @pytest.mark.parametrize("spider", [replays.Variants, replays.CountsWhatWasKept])
-def test_no_callback_starts_while_items_are_away(site, spider):
-    assert "process" in like_stock(spider, "auto", start_urls=site.pages(PAGES)).places()
+def test_a_callback_sees_what_the_pipelines_have_done(site, spider):
+    assert like_stock(spider, "auto", start_urls=site.pages(PAGES)).places() == {"reactor"}
 
 
 def test_a_returned_list_reaches_all_pipelines_in_the_same_order(site):
     ours = like_stock(replays.ReturnsLists, "auto", start_urls=site.pages(3 * PAGES))
     assert ours.stats["user/in_order"] is True
     assert "process" in ours.places()
-
-
-def test_a_heavy_pipeline_goes_at_the_default_settings_once_it_has_passed_a_check(site):
-    pipelines = {"ITEM_PIPELINES": {f"{replays.__name__}.Slow": 1}, "DOWNLOAD_DELAY": 0.08}
-    ours = like_stock(replays.Thin, "auto", start_urls=site.pages(50), **pipelines, **SHIPPED)
-    assert ours.stats["offparse/checks/made"] > 0
-    assert ours.stats["offparse/pipelines/process"] > 0
-    assert ours.stats["offparse/callbacks/process"] == 0

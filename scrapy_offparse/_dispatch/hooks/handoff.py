@@ -17,13 +17,11 @@ from scrapy.utils.misc import warn_on_generator_with_return_value
 
 from scrapy_offparse._compat import engine, scraper, spiders
 from scrapy_offparse._compat.scraper import Chain
-from scrapy_offparse._dispatch.backpressure.gate import CallbackGate
 from scrapy_offparse._dispatch.backpressure.turns import Turns
 from scrapy_offparse._dispatch.policy.placement import Placement
 from scrapy_offparse._dispatch.policy.plan import Plan, Where
 from scrapy_offparse._dispatch.policy.stages import Callback, find
 from scrapy_offparse._dispatch.run.on_reactor import OnReactor
-from scrapy_offparse._dispatch.run.replays import Replays
 from scrapy_offparse._dispatch.run.runner import PlanRunner
 
 
@@ -35,11 +33,7 @@ class HandOff:
         make_runner: Callable[[Chain], PlanRunner],
         on_reactor: OnReactor,
         without_tree: Container[Response],
-        replays: Replays | None,
-        gate: CallbackGate | None,
     ) -> None:
-        self._gate = gate
-        self._replays = replays
         self._spider = spider
         self._placement = placement
         self._make_runner = make_runner
@@ -71,7 +65,7 @@ class HandOff:
             return ()
         plan = self._decide(callback, response)
         is_ready = plan.where is Where.REACTOR and response not in self._without_tree
-        if is_ready and (not self._gate or self._gate.lets_in(response)):
+        if is_ready:
             return self._on_reactor.run(plan, response)
         self._started[response] = plan
         return ()
@@ -91,11 +85,7 @@ class HandOff:
                     plan = self._decide(plan, response)
             return await runner.run(plan, response, late_depth)
 
-        async def run_and_replay(response: Response, result: Any) -> Any:
-            assert self._replays
-            return self._replays.behind(await run(response, result), response)
-
-        return run_and_replay if self._replays else run
+        return run
 
     def _decide(self, callback: Callback, response: Response) -> Plan:
         assert response.request

@@ -32,7 +32,6 @@ class Cuts:
     def plan(self, callback: Callback, project: Project, *, weighs_cost: bool) -> Plan:
         """The longest job that is possible, and that pays."""
         hooks = project.hooks if project.users_hooks or self.needs_hooks else ()
-        hooks = () if callback.is_replay else hooks
         plan = Plan(callback, (*hooks, *project.pipelines), 1, Where.PROCESS)
         if callback.is_marked:  # its job can't be discarded, so nothing may fail after it
             return plan._replace(reason=_AFTER_MARKED) if plan.later else plan

@@ -132,8 +132,6 @@ class Placement:
             return history.backoff.reason
         if callback.is_marked:
             return None
-        if callback.is_replay:
-            return Reason(cause) if (cause := self._by_cost(history, size)) else None
         if self.project and any(hook.is_marked for hook in self.project.users_hooks):
             return self._obstacle(callback, history, size)
         if size < self._config.min_job_size:

@@ -43,9 +43,6 @@ class Callback(Stage):
     crawls: bool = False
     """Whether a CrawlSpider's rules go on to extract links from the page."""
 
-    is_replay: bool = False
-    """Whether it stands for one that has run on the reactor, and only gives its items again."""
-
     @property
     def lists_sitemap(self) -> bool:
         return spiders.is_sitemap_callback(self.entry)

@@ -46,8 +46,7 @@ class Check(Stopwatch):
         report = held.report
         self.parsing = 0.0
         """The seconds that a thread has taken for the tree, which the worker built itself."""
-        wrote = report.written if plan.callback.is_replay else report.wrote
-        self._has_state = bool(wrote or report.counters or report.tables)
+        self._has_state = bool(report.wrote or report.counters or report.tables)
         self.is_fair = report.lazy or plan.cut == 1 or not self._has_state
         """Other pages may run between a plain function and the stages after it."""
         self._stats = stats

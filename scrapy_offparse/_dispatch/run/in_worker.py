@@ -32,7 +32,6 @@ from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse.errors import OffparseError
 
-_LOST = Reason(Cause.LIMIT, "has not come back from its worker")
 _IN_DOUBT = Reason(Cause.CHECKED, "waits for the outcome of a check")
 
 
@@ -97,8 +96,6 @@ class InWorker:
             with self._pacing.under_way(response):
                 return await self._workers.send(work)
         except OffparseError:
-            if callback.is_replay:  # its callback has run, so the items must not be lost
-                return Refused(_LOST)
             self._reporter.ran(callback.name, PROCESS)
             raise
         finally:
@@ -115,7 +112,6 @@ class InWorker:
             entries=_rules_hooks(callback),
         )
         work = Work(callback.name, cache, callback.entry, response)
-        work.is_replay = callback.is_replay
         work.fingerprint = self._delivery.is_unseen(past_hooks=plan.has_hooks)
         work.has_hooks_behind = self._delivery.has_output_hooks and not plan.has_hooks
         work.objection = partial(self._objections.to, reach=cache.reach, plan=plan)
@@ -164,15 +160,13 @@ class InWorker:
     def _note_accepted(self, sent: Sent, history: History, outcome: Accepted, size: int) -> None:
         plan, report = sent.plan, outcome.report
         self._failures.note_success(plan, sent.ticket)
-        self._reporter.accepted += plan.callback.is_replay
-        if not plan.callback.is_replay:
-            self._reporter.ran(plan.callback.name, PROCESS)
+        self._reporter.ran(plan.callback.name, PROCESS)
         self._reporter.moved([stage.name for stage in plan.later[: plan.cut - 1] if stage.owner])
         if plan.has_hooks:
             self._reporter.count("middlewares/process")
         if plan.pipelines and report.outputs > report.requests:
             self._reporter.count("pipelines/process", report.outputs - report.requests)
-        if report.written if plan.callback.is_replay else report.wrote:
+        if report.wrote:
             self._reporter.count("state/commits")
         history.checks.unchecked += 1
         avoided = report.requests * _tuning.scaled(_tuning.REQUEST) * sent.is_unseen

@@ -17,7 +17,6 @@ from scrapy_offparse._dispatch.advice import explain
 from scrapy_offparse._dispatch.policy.cuts import Cuts
 from scrapy_offparse._dispatch.policy.placement import Placement
 from scrapy_offparse._dispatch.policy.plan import Plan
-from scrapy_offparse._dispatch.policy.stages import Callback
 from scrapy_offparse._dispatch.policy.timing import Stopwatch
 from scrapy_offparse._dispatch.run.check import Check
 from scrapy_offparse._dispatch.run.delivery import Delivery
@@ -48,8 +47,6 @@ class OnReactor:
         self._delivery = delivery
         self._reporter = reporter
         self._timed: WeakKeyDictionary[Response, tuple[Cuts, Stopwatch]] = WeakKeyDictionary()
-        self.pinned: WeakKeyDictionary[Response, Callback] = WeakKeyDictionary()
-        """The responses whose callback has to stay, although what comes after it may not."""
         self._has_one_cpu = _machine.usable_cpus() == 1
 
     def run(
@@ -63,10 +60,7 @@ class OnReactor:
         callback, reason = plan.callback, plan.reason
         assert reason
         history = self._placement.histories[callback.key]
-        if not callback.is_replay:
-            self._reporter.kept(callback.name, reason)
-        if reason.lets_items_go and not afterwards and not callback.is_replay:
-            self.pinned[response] = callback
+        self._reporter.kept(callback.name, reason)
         history.backoff.pages_to_wait -= reason.needs_reactor or reason is history.backoff.reason
         if reason is history.hazard:
             explain(self._reporter, callback, reason)
@@ -143,7 +137,7 @@ class OnReactor:
                 * self._delivery.is_unseen(past_hooks=longest.has_hooks)
             )
         is_users_to_mend = reason.needs_reactor or reason.cause in (Cause.CONFLICT, Cause.ASYNC)
-        if is_users_to_mend and self._workers.are_possible and not callback.is_replay:
+        if is_users_to_mend and self._workers.are_possible:
             self._reporter.losses[f"{callback.name} {reason}"] += watch.seconds + avoidable
         # On one CPU moving work gains nothing, and only work that is avoided counts.
         if reason.cause is not Cause.CHECKED:  # tracing it takes a while

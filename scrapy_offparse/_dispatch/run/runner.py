@@ -21,7 +21,6 @@ from twisted.internet.defer import Deferred
 
 from scrapy_offparse._compat.scraper import Chain
 from scrapy_offparse._config import THREAD
-from scrapy_offparse._dispatch.backpressure.gate import CallbackGate
 from scrapy_offparse._dispatch.backpressure.turns import Turns
 from scrapy_offparse._dispatch.policy.plan import Plan, Where
 from scrapy_offparse._dispatch.policy.prebuilding import STALLING_SIZE
@@ -44,7 +43,6 @@ class PlanRunner:
         rules: Rules,
         pipelines: Pipelines,
         reporter: Reporter,
-        gate: CallbackGate | None,
         *,
         in_order: bool,
         needs_sync_output: bool,
@@ -56,7 +54,6 @@ class PlanRunner:
         self._rules = rules
         self._pipelines = pipelines
         self._reporter = reporter
-        self._gate = gate
         self._needs_sync_output = needs_sync_output
         # Older Scrapy waits 0.1 s before a callback, by when more responses may have passed.
         self._turns = Turns() if in_order else None
@@ -64,14 +61,10 @@ class PlanRunner:
     async def run(self, plan: Plan, response: Response, late_depth: bool) -> Any:
         async with self._turns.take() if self._turns else nullcontext():
             outcome = await self._away(plan, response, late_depth)
-        if self._gate:
-            await self._gate.enter(response)
         # Outside its turn, since an async def may wait for a later page.
         if not isinstance(outcome, Sent):
             return await self._output(outcome, response)
         if not outcome.finished.report.lazy:
-            if self._gate and outcome.plan.pipelines:
-                await self._gate.after_the_others(response)
             return await self._output(self._settle(outcome, response), response, outcome.plan)
         # A generator's body runs when Scrapy first asks for an output, and so does the commit.
         if outcome.plan.has_hooks:

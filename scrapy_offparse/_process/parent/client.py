@@ -183,7 +183,6 @@ class Client:
             items_at_once=self._items_at_once,
             has_hooks_behind=work.has_hooks_behind,
             may_write=work.may_write,
-            is_replay=work.is_replay,
             is_traced=work.is_traced,
             texts=plain.dumps(work.texts) if work.texts else b"",
         )

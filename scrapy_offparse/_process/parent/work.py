@@ -36,7 +36,6 @@ class Work:
     """How many times longer it takes in a worker than on the reactor."""
     has_hooks_behind: bool = False
     may_write: bool = False
-    is_replay: bool = False
     is_traced: bool = False
     texts: Wanted | None = None
     is_held: Callable[[Report], bool] = lambda report: False

@@ -143,8 +143,6 @@ class Call(NamedTuple):
     """Whether the user's spider middlewares stay on the reactor."""
     may_write: bool = False
     """For a function, which otherwise may not."""
-    is_replay: bool = False
-    """Whether it only yields items that it is given, and that nobody else holds."""
     is_traced: bool = False
     """Whether the reactor may run it too, and compare."""
     texts: bytes = b""

@@ -193,8 +193,6 @@ class Runner:
             result.check_writes(
                 call, writes, late, has_imported=self._finder.loaded != self._loaded
             )
-        if call.is_replay:
-            report.holds_items = result.keeps_items(writes, carried.ids)
         if chain.trace and chain.trace_of_items:
             report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
             report.trace_of_writes = of_writes(changes.as_left(writes))

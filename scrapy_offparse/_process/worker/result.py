@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from scrapy_offparse._output.journal import Journal, drain
@@ -13,7 +13,6 @@ from scrapy_offparse._process.wire import pickling
 from scrapy_offparse._process.wire.messages import Call, Done, Role, Topic
 from scrapy_offparse._process.worker.side import WorkerSide
 from scrapy_offparse._process.worker.spool import Spool
-from scrapy_offparse._process.worker.transaction import CARRIED_LABEL
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.stopping import refuse, running
@@ -79,21 +78,11 @@ class JobResult:
             refuse(Cause.ORDER, f"changes {what} and imports a module, which may have done so")
         if self._rewinds:
             refuse(Cause.ORDER, f"changes {what}, and an output that it has yielded")
-        if call.is_replay:
-            late = [each for each in late if each[0] != CARRIED_LABEL]
         if late:
             spool.pack(side.recording, lambda piece: piece)
         for label, watch in late:
             if not spool.referred.isdisjoint(watch.ids):
                 refuse(Cause.ORDER, f"changes {label} after a yield, and yields it too")
-
-    def keeps_items(self, writes: Writes, carried: Container[int]) -> bool:
-        """For a replay, which is given its items: whether it has stored a part of one elsewhere."""
-        stored = [edit[1:] for edit in writes.edits if id(edit.target) not in carried]
-        stored += [value for _, value in writes.bindings] + list(writes.operations.values())
-        processed = (each for each in self._side.recording.outputs if type(each) is Processed)
-        items = [(each.item, each.result) for each in processed]
-        return not self._side.watch(stored).ids.isdisjoint(self._side.watch(items).ids)
 
     def texts(self, wanted: Wanted) -> Texts:
         outputs = () if self._spool.pieces or self._rewinds else self._side.recording.outputs
