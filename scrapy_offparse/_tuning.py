@@ -28,8 +28,6 @@ PIPED_ITEM = 90e-6, 250e-6
 """What taking an item through any pipelines in a worker adds, on the reactor and there."""
 PIPELINE_ALLOWANCE = 0.001
 """Pipelines may cost a page this much more than they save, since a few items prove little."""
-READY_RECORD = 40e-6, 70e-6
-"""What having a worker make one record of a feed adds, on the reactor and there."""
 SAVING_TO_START = 0.08
 """What a worker must have been able to save before one starts."""
 COPY_PER_ENTRY = 10e-6

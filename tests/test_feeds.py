@@ -1,4 +1,4 @@
-"""Feeds and log lines are stock's, byte for byte, when a worker has made their texts."""
+"""Feeds and log lines are stock's, byte for byte, when a worker has made their items."""
 
 import re
 
@@ -52,15 +52,11 @@ def test_feeds_and_log_lines_are_stocks(site, tmp_path, pipelines):
     assert item_lines(ours) == item_lines(stock) != []
     assert ours.stats["log_count/WARNING"] == stock.stats["log_count/WARNING"]
     assert ours.stats["offparse/callbacks/process"] == 6
-    # No feed is open yet for the first page, and the log needs no text for its four dicts.
-    assert ours.stats["offparse/items/serialised"] == 6 * 7 - 4
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("items", "fields"), [(90, 1), (1, 300)])
-def test_at_the_defaults_records_and_light_pipelines_move_unless_that_loses(
-    site, tmp_path, items, fields
-):
+def test_at_the_defaults_light_pipelines_move_unless_that_loses(site, tmp_path, items, fields):
     stock, ours = beside_stock(
         Listing,
         "auto",
@@ -77,4 +73,3 @@ def test_at_the_defaults_records_and_light_pipelines_move_unless_that_loses(
     assert ours.output() == stock.output()
     assert ours.stats["offparse/callbacks/process"] > 0
     assert bool(ours.stats["offparse/pipelines/process"]) == (items == 1)
-    assert bool(ours.stats["offparse/items/serialised"]) == (items == 1)

@@ -48,7 +48,6 @@ from scrapy_offparse._dispatch.run.on_reactor import OnReactor
 from scrapy_offparse._dispatch.run.pipelines import Pipelines
 from scrapy_offparse._dispatch.run.rules import Rules
 from scrapy_offparse._dispatch.run.runner import PlanRunner
-from scrapy_offparse._dispatch.run.texts import ReadyTexts
 from scrapy_offparse._dispatch.run.threads import InThread
 from scrapy_offparse._dispatch.run.workers import Workers
 from scrapy_offparse._links import extraction, quick
@@ -184,7 +183,6 @@ class Assembly:
             checker,
             Failures(placement, workers, reporter),
             delivery,
-            ReadyTexts(crawler, reporter, weighs_cost=not config.offload_all),
             Pacing(crawler, has_workers=has_workers),
             reporter,
         )

@@ -22,7 +22,6 @@ from scrapy_offparse._dispatch.run.delivery import Delivery
 from scrapy_offparse._dispatch.run.failures import Failures
 from scrapy_offparse._dispatch.run.objections import Objections
 from scrapy_offparse._dispatch.run.outcomes import Fallback, Played, Sent
-from scrapy_offparse._dispatch.run.texts import ReadyTexts
 from scrapy_offparse._dispatch.run.workers import Workers
 from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.parent.held import Held
@@ -44,7 +43,6 @@ class InWorker:
         checker: Checker,
         failures: Failures,
         delivery: Delivery,
-        texts: ReadyTexts,
         pacing: Pacing,
         reporter: Reporter,
     ) -> None:
@@ -54,7 +52,6 @@ class InWorker:
         self._checker = checker
         self._failures = failures
         self._delivery = delivery
-        self._texts = texts
         self._pacing = pacing
         self._reporter = reporter
 
@@ -79,7 +76,7 @@ class InWorker:
                 if work.is_traced and not history.checks.covers(plan.cut):
                     with self._pacing.under_way(response):
                         await self._checker.take_turn(history.checks, plan.cut)
-                return Sent(plan, ticket, outcome, work.fingerprint, work.texts)
+                return Sent(plan, ticket, outcome, work.fingerprint)
             if outcome is None:
                 return Fallback(self._placement.without_workers(plan))
             if isinstance(outcome, Stale):
@@ -115,7 +112,6 @@ class InWorker:
         work.fingerprint = self._delivery.is_unseen(past_hooks=plan.has_hooks)
         work.has_hooks_behind = self._delivery.has_output_hooks and not plan.has_hooks
         work.objection = partial(self._objections.to, reach=cache.reach, plan=plan)
-        work.texts = self._texts.wanted()
         work.on_packed = history.costs.note_departure
         if not callback.is_marked:
             self._checker.prepare(work, plan, history, len(response.body))
@@ -136,12 +132,7 @@ class InWorker:
         outcome = sent.finished.settle()
         if isinstance(outcome, Accepted):
             self._note_accepted(sent, history, outcome, len(response.body))
-            pieces = outcome.pieces
-            if sent.texts and outcome.report.texts:
-                piece = next(pieces)  # the only one
-                self._texts.keep(piece.recording.outputs, outcome.report.texts, sent.texts)
-                pieces = iter([piece])
-            return Played(self._delivery.play(pieces, response, past_hooks=plan.has_hooks))
+            return Played(self._delivery.play(outcome.pieces, response, past_hooks=plan.has_hooks))
         if isinstance(outcome, Held):
             check = self._checker.start(
                 outcome,

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from scrapy_offparse._dispatch.policy.plan import Plan
 from scrapy_offparse._dispatch.run.check import Check
 from scrapy_offparse._dispatch.run.on_reactor import Afterwards
-from scrapy_offparse._output.texts import Wanted
 from scrapy_offparse._process.parent.work import Finished
 
 
@@ -20,7 +19,6 @@ class Sent(NamedTuple):
     finished: Finished
     is_unseen: bool
     """Whether nothing but Scrapy's own code gets its requests."""
-    texts: Wanted | None = None
 
 
 class Played(NamedTuple):

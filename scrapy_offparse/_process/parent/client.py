@@ -184,7 +184,6 @@ class Client:
             has_hooks_behind=work.has_hooks_behind,
             may_write=work.may_write,
             is_traced=work.is_traced,
-            texts=plain.dumps(work.texts) if work.texts else b"",
         )
         parcel = None
         while not parcel:

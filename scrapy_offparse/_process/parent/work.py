@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from scrapy.http import Response
 
-from scrapy_offparse._output.texts import Wanted
 from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.parent.held import Held
 from scrapy_offparse._process.parent.snapshots import SnapshotCache
@@ -37,7 +36,6 @@ class Work:
     has_hooks_behind: bool = False
     may_write: bool = False
     is_traced: bool = False
-    texts: Wanted | None = None
     is_held: Callable[[Report], bool] = lambda report: False
     """Whether a finished job is to be checked, and not committed."""
     on_packed: Callable[[float], None] = lambda seconds: None

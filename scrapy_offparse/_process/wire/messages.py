@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._output.stat_calls import StatCall
-from scrapy_offparse._output.texts import Texts
 from scrapy_offparse._output.trace import Field
 from scrapy_offparse._process.wire.rows import Rows
 from scrapy_offparse._reasons import Reason
@@ -145,8 +144,6 @@ class Call(NamedTuple):
     """For a function, which otherwise may not."""
     is_traced: bool = False
     """Whether the reactor may run it too, and compare."""
-    texts: bytes = b""
-    """Which texts of its items are wanted, pickled."""
 
 
 class Topic(enum.Enum):
@@ -202,7 +199,6 @@ class Report:
     """What the callback itself took, without our work in the middle of it."""
     has_page_objects: bool = False
     """Their caches stay in the worker."""
-    texts: Texts = field(default_factory=dict)
     lazy: bool = False
     is_async: bool = False
     stats: list[StatCall] = field(default_factory=list)

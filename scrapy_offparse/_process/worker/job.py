@@ -16,7 +16,7 @@ from scrapy_offparse._analysis import origins
 from scrapy_offparse._compat import http
 from scrapy_offparse._links import extraction, quick
 from scrapy_offparse._output.trace import of_writes
-from scrapy_offparse._process.wire import failures, plain
+from scrapy_offparse._process.wire import failures
 from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
 from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._process.worker import builtins, chance
@@ -196,8 +196,6 @@ class Runner:
         if chain.trace and chain.trace_of_items:
             report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
             report.trace_of_writes = of_writes(changes.as_left(writes))
-        if call.texts and not self.is_marked and not call.is_traced:
-            report.texts = result.texts(plain.loads(call.texts))
         data = result.pack(writes)
         pages.check(spool.referred)
         return report, data

@@ -8,7 +8,6 @@ from typing import Any
 from scrapy_offparse._output.journal import Journal, drain
 from scrapy_offparse._output.processed import Processed
 from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._output.texts import Texts, Wanted, make_texts
 from scrapy_offparse._process.wire import pickling
 from scrapy_offparse._process.wire.messages import Call, Done, Role, Topic
 from scrapy_offparse._process.worker.side import WorkerSide
@@ -83,11 +82,6 @@ class JobResult:
         for label, watch in late:
             if not spool.referred.isdisjoint(watch.ids):
                 refuse(Cause.ORDER, f"changes {label} after a yield, and yields it too")
-
-    def texts(self, wanted: Wanted) -> Texts:
-        outputs = () if self._spool.pieces or self._rewinds else self._side.recording.outputs
-        items = (each.result if type(each) is Processed else each for each in outputs)
-        return make_texts(enumerate(items), wanted)
 
     def pack(self, writes: Writes) -> bytes:
         side, transaction, spool = self._side, self._side.transaction, self._spool
