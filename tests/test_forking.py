@@ -119,15 +119,6 @@ def test_a_failure_of_our_machinery_sends_the_page_to_the_reactor(options):
     assert ours.said(level="WARNING")
 
 
-@pytest.mark.slow
-def test_so_does_output_for_which_the_disk_has_no_room(site):
-    options = {"lack": "disk", "WITNESS_REQUESTS": False}
-    ours = crawl(forks.Prolific, "auto", start_urls=site.pages(1), **options)
-    assert ours.places() == REACTOR
-    assert (len(ours.items), ours.stats["dupefilter/filtered"]) == (1, 20_999)
-    assert ours.said("more than the temporary folder takes")
-
-
 def test_a_worker_that_is_stopped_for_good_costs_no_page(site):
     with Crawl(forks.Impatient, "auto", start_urls=site.pages(12), OFFPARSE_WORKERS=1) as running:
         wait_until(lambda: running.so_far().items)

@@ -284,23 +284,8 @@ class Deprived(scrapy.Spider):
 
         channel.receive = receive
 
-    def lack_disk(self):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
-
     def parse(self, response):
         yield {"url": response.url, "at": [os.getpid(), threading.current_thread().name]}
-
-
-class Prolific(Deprived):
-    def parse(self, response):
-        yield item(response)
-        for n in range(21_000):
-            yield scrapy.Request("data:,", self.ignore, meta={"padding": f"{n:0100}"})
-
-    def ignore(self, response):
-        pass
 
 
 class Impatient(scrapy.Spider):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -17,8 +17,8 @@ from scrapy_offparse._dispatch.backpressure.turns import next_turn
 from scrapy_offparse._output.observers import Observers
 from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._output.sifting import Sifter
-from scrapy_offparse._process.wire.messages import Piece
-from scrapy_offparse._process.wire.rows import Tabulator
+from scrapy_offparse._process.wire.messages import Done
+from scrapy_offparse._process.wire.rows import Rows, Tabulator
 from scrapy_offparse._stats import Reporter
 
 _SIFTED_IN_A_TURN = 500
@@ -51,14 +51,8 @@ class Delivery:
         """Whether nothing but Scrapy's own code gets a request before the duplicate filter."""
         return bool(self._sifter) and not self._observers.of_requests(past_hooks=past_hooks)
 
-    def play(
-        self, pieces: Iterator[Piece], response: Response, *, past_hooks: bool
-    ) -> Iterator[Any]:
-        first = self._prepare(next(pieces), response, past_hooks)
-        if first.finished:
-            return first.play()
-        rest = (self._prepare(piece, response, past_hooks).play() for piece in pieces)
-        return chain(first.play(), chain.from_iterable(rest))
+    def play(self, done: Done, response: Response, *, past_hooks: bool) -> Iterator[Any]:
+        return self._prepare(done.recording, done.rows, response, past_hooks).play()
 
     def can_sift(self) -> bool:
         return bool(self._tabulator) and self.is_unseen()
@@ -75,14 +69,15 @@ class Delivery:
                 recording.error = error
             is_last = len(recording.outputs) < _SIFTED_IN_A_TURN
             recording.outputs, rows, _ = self._tabulator.tabulate(recording.outputs, (), True)
-            for request in self._prepare(Piece(recording, rows), response).play():
+            for request in self._prepare(recording, rows, response).play():
                 yield request
             if is_last:
                 return
             await next_turn()
 
-    def _prepare(self, piece: Piece, response: Response, past_hooks: bool = False) -> Recording:
-        recording, rows = piece
+    def _prepare(
+        self, recording: Recording, rows: Rows, response: Response, past_hooks: bool = False
+    ) -> Recording:
         if not rows.models and not rows.fingerprints:
             return recording
         sifter = self._sifter

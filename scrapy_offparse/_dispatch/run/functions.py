@@ -102,11 +102,8 @@ class Functions:
             return outcome.renew()
         if not isinstance(outcome, Accepted):
             return outcome
-        results: list[Any] = []
-        for recording, rows in outcome.pieces:
-            rows.restore(recording, fingerprints=False)
-            results += recording.play()
-        return results
+        outcome.done.rows.restore(outcome.done.recording, fingerprints=False)
+        return list(outcome.done.recording.play())
 
 
 _DRAWS = Reason(Cause.WOULD_DIFFER, "draws from the random module")

@@ -132,7 +132,7 @@ class InWorker:
         outcome = sent.finished.settle()
         if isinstance(outcome, Accepted):
             self._note_accepted(sent, history, outcome, len(response.body))
-            return Played(self._delivery.play(outcome.pieces, response, past_hooks=plan.has_hooks))
+            return Played(self._delivery.play(outcome.done, response, past_hooks=plan.has_hooks))
         if isinstance(outcome, Held):
             check = self._checker.start(
                 outcome,

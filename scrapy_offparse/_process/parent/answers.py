@@ -23,11 +23,7 @@ def answer(
     shared: list[Shared] = []
     answer: object
     try:
-        topic, owner, name = plain.loads(question)
-        if topic is Topic.OBJECTION:
-            answer = work.objection(name)
-        else:
-            answer = _look_up(side, reads, shared, topic, owner, name)
+        answer = _look_up(side, reads, shared, *plain.loads(question))
     except NeedsReactor as refusal:
         answer = Refused.of(refusal)
     except Exception:  # the worker waits for an answer, whatever happens

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -33,8 +33,8 @@ from scrapy_offparse._process.parent.side import ParentSide
 from scrapy_offparse._process.parent.snapshots import SnapshotCache
 from scrapy_offparse._process.parent.starting import ForkedMain, Starter
 from scrapy_offparse._process.parent.work import Accepted, Finished, Outcome, Stale, Work, fault
-from scrapy_offparse._process.wire import channel, pickling, plain
-from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Piece, Refused, Report, Step
+from scrapy_offparse._process.wire import plain
+from scrapy_offparse._process.wire.messages import CALL, PAGE, Call, Refused, Report, Step
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._state import process
 from scrapy_offparse._state.stopping import NeedsReactor
@@ -43,8 +43,6 @@ from scrapy_offparse._threads.pool import Loop
 from scrapy_offparse.errors import OffparseError, WorkerCrashed, WorkerTimeout
 
 _RERUN_AFTER = {
-    # It may be waiting for something that only its output sets off.
-    End.TIMED_OUT: Reason(Cause.LIMIT, "was still yielding after OFFPARSE_TIMEOUT"),
     End.STUCK: Reason(Cause.LIMIT, "waits in its worker, for something that may never come"),
     End.SHARES_MEMORY: Reason(Cause.LIMIT, "uses memory that the crawling process shares"),
     End.STOPPED: Reason(Cause.EFFECT, "starts a thread or a program, or makes another system call"),
@@ -81,7 +79,7 @@ class Client:
         self._inherited = _what_forks_inherit()
         setup = plain.dumps(self._starter.setup(config, makes_rows=makes_rows))
         self.pool = Pool(
-            config.timeout,
+            config.timeout * config.timeout_costs_page,
             setup,
             self.events,
             self._starter.start,
@@ -137,7 +135,6 @@ class Client:
         self._reporter.peak("workers/memory_max", job.memory)
         report: Report | Refused = plain.loads(head)
         if may_repeat and not job.is_marked and misses_an_attribute(self.side, reads, report):
-            job.start_over()
             return await self.run(work, may_repeat=False)
         if isinstance(report, Report) and not (refused := self._objection(work, job, report)):
             self._reporter.overhead += (spent := time.thread_time() - start)
@@ -157,8 +154,7 @@ class Client:
         except OffparseError:
             return None
         report = plain.loads(job.result[0]) if is_done else None
-        has_asked = job.has_asked
-        job.start_over()
+        has_asked, job.has_asked = job.has_asked, False
         if not isinstance(report, Report) or (has_asked and first.wrote):
             return None  # it has fetched something that the reactor's run may have changed
         return report if (report.tables, report.entries) == (first.tables, first.entries) else None
@@ -204,9 +200,7 @@ class Client:
         volatile = snapshots[1].parcel.data if len(snapshots) > 1 else b""
         body = response.body if response else b""
         parts = [cache.key, volatile, parcel.data, body, self._libraries.known_to(cache.key), b""]
-        return reads, Job(
-            cache.key, shared, parts, cache.forms.is_marked, self._config.timeout_costs_page
-        )
+        return reads, Job(cache.key, shared, parts, cache.forms.is_marked)
 
     async def _send(self, work: Work, reads: ReadSet, job: Job) -> bool:
         snapshots, known = list(reads.snapshots), reads.known.copy()
@@ -237,8 +231,7 @@ class Client:
             raise WorkerCrashed(
                 f"The worker died ({', then '.join(job.deaths)}) running {subject}."
             )
-        is_rerun = not job.is_marked or not job.times_out
-        if end in _RERUN_AFTER and (end is not End.TIMED_OUT or (job.spool and is_rerun)):
+        if end in _RERUN_AFTER:
             job.result, end = [plain.dumps(Refused(_RERUN_AFTER[end])), b""], End.DONE
         if end is End.TIMED_OUT:
             raise WorkerTimeout(
@@ -248,8 +241,6 @@ class Client:
         return end is End.DONE
 
     def _objection(self, work: Work, job: Job, report: Report) -> Refused | None:
-        if job.spool_error:  # as after a worker's death, marked work is repeated
-            return Refused(job.spool_error)
         try:
             refused = work.objection(report)
         except Exception:
@@ -300,20 +291,16 @@ class Client:
             return self._turned_down(work, job, done)
         if isinstance(done, Conflict) or reads.is_outdated_by(done.writes):
             work.cache.distrust()
-        if isinstance(done, Conflict) or is_held:
-            job.start_over()
         if isinstance(done, Conflict):
             return done
         if is_held:
             return Held(self.side, reads, report, done.writes, partial(repeat, report, job.again()))
         spared = report.seconds / work.slowdown
         self._reporter.timed(job.waited, job.worked, spared)
-        pieces = iter([done.piece]) if done.piece else self._unspool(job.spool, reads.known)
         in_worker = max(0.0, job.worked - spared) * job.is_warm
-        return Accepted(report, pieces, overhead + spent, in_worker)
+        return Accepted(report, done, overhead + spent, in_worker)
 
     def _turned_down(self, work: Work, job: Job, refused: Any) -> Refused | Stale:
-        job.start_over()
         work.cache.distrust()
         if refused.reason.cause in (Cause.STALE, Cause.RAISED):
             return Stale(refused.reason, partial(self.renew, job.generation), refused.stage)
@@ -323,21 +310,6 @@ class Client:
             logger.debug("%s failed in a worker:%s", work.name, lines)
         site = work.cache.reach.site_of(refused.about)
         return Refused(refused.reason.at(site), *refused[1:])
-
-    def _unspool(self, spool: IO[bytes] | None, known: pickling.Known) -> Iterator[Piece]:
-        assert spool
-        with spool:
-            end = spool.tell()
-            spool.seek(0)
-            while not spool.closed:
-                data, kept = channel.receive(spool)
-                if spool.tell() == end:  # now, since the last piece may end in an exception
-                    spool.close()
-                piece, parcel = pickling.unpack(self.side, data, known)
-                name, indexes = plain.loads(kept)
-                known.objects[name] = {index: parcel.objects[index] for index in indexes}
-                del parcel, data
-                yield piece
 
 
 def _blame(cache: SnapshotCache, request: Request | None, error: Exception) -> Reason:

@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 import enum
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import IO
-
-from scrapy_offparse._process.wire import channel
-from scrapy_offparse._reasons import Cause, Reason
 
 
 class End(enum.Enum):
@@ -45,8 +39,6 @@ class Job:
         init=False
     )
     is_marked: bool = False
-    times_out: bool = True
-    """Even if it isn't yielding. One that is may be waiting for what only its output sets off."""
     worker: object = None
     """The one that has run it."""
     only_for: object = None
@@ -63,26 +55,8 @@ class Job:
     """How many workers were lost before they had begun it."""
     has_asked: bool = False
     result: list[bytes] = field(default_factory=list)
-    spool: IO[bytes] | None = None
-    spool_error: Reason | None = None
 
     def again(self) -> Job:
         """The same job for the same worker, without its parts, and without later changes."""
         shared = [Shared(each.key, list(each.chunks)) for each in self.shared]
-        return Job(self.group, shared, [], self.is_marked, self.times_out, only_for=self.worker)
-
-    def start_over(self) -> None:
-        if self.spool:
-            with suppress(OSError):  # it tries again to write what didn't fit
-                self.spool.close()
-        self.spool, self.spool_error, self.has_asked = None, None, False
-
-    def store(self, chunk: Sequence[bytes]) -> None:
-        if self.spool_error:
-            return
-        try:
-            self.spool = self.spool or tempfile.TemporaryFile(prefix="offparse-")  # noqa: SIM115
-            channel.send(self.spool, chunk)
-        except OSError as error:
-            detail = f"yields more than the temporary folder takes ({error})"
-            self.spool_error = Reason(Cause.LIMIT, detail)
+        return Job(self.group, shared, [], self.is_marked, only_for=self.worker)

@@ -216,7 +216,7 @@ class Pool:
             if not retired:
                 worker.settle(how)
             for job in reversed(worker.jobs):
-                job.start_over()
+                job.has_asked = False
                 self._queue.appendleft(job) if job.only_for is None else job.on_end(End.NOT_RUN)
             self._dispatch()
         return started or worker.is_leaving, how
@@ -227,10 +227,8 @@ class Pool:
         if kind == channel.STARTED:
             worker.has_begun = True
         elif kind == channel.AGAIN:
-            job.start_over()
+            job.has_asked = False
             worker.spent = 0.0
-        elif kind == channel.CHUNK:
-            job.store(message[1:])
         elif kind == channel.QUESTION:
             worker.is_asking = True
 

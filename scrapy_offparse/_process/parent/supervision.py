@@ -116,7 +116,7 @@ class Supervised:
     def _judge(self, job: Job, timeout: float) -> End | None:
         if self.stopped:
             return End.STUCK if self.stopped > _tuning.WAIT_FOR_IDLE_JOB else None
-        is_late = 0 < timeout < self.spent and bool(job.times_out or job.spool or job.spool_error)
+        is_late = 0 < timeout < self.spent
         # A fork lacks the threads that would release a lock. The kernel stops unmarked work there.
         is_idle = self.idle > (_tuning.TICK if is_late else _tuning.WAIT_FOR_LOCK)
         if self.child.is_forked and job.is_marked and is_idle and self.child.waits_for_good():

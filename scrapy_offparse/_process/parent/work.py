@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from scrapy.http import Response
 from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.parent.held import Held
 from scrapy_offparse._process.parent.snapshots import SnapshotCache
-from scrapy_offparse._process.wire.messages import Piece, Refused, Report
+from scrapy_offparse._process.wire.messages import Done, Refused, Report
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import logger
 
@@ -44,7 +44,7 @@ class Work:
 @dataclass
 class Accepted:
     report: Report
-    pieces: Iterator[Piece]
+    done: Done
     overhead: float
     """The reactor's CPU time for packing, checking and unpacking."""
     overhead_in_worker: float

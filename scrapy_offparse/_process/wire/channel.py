@@ -10,7 +10,7 @@ GREETING = b"scrapy-offparse worker\n"
 # From the pool:
 SETUP, JOB, ANSWER = b"setup", b"job", b"answer"
 # From a worker:
-READY, STARTED, QUESTION, CHUNK, RESULT = b"ready", b"started", b"question", b"chunk", b"result"
+READY, STARTED, QUESTION, RESULT = b"ready", b"started", b"question", b"result"
 # Ends a result: resident memory, CPU seconds, whether the worker exits, whether it has a next job.
 USAGE = struct.Struct("!QdB?")
 SPOILT = 2

@@ -159,8 +159,6 @@ class Topic(enum.Enum):
     IMPORT = enum.auto()
     """Whether it could be."""
     SOURCE = enum.auto()
-    OBJECTION = enum.auto()
-    """Whether a job may go on, given its report so far in place of a name."""
 
 
 @dataclass
@@ -212,15 +210,9 @@ class Report:
     trace_of_writes: dict[Field, str] = field(default_factory=dict)
 
 
-class Piece(NamedTuple):
-    """Some of a job's output. All of it, unless there is too much to hold."""
-
+class Done(NamedTuple):
     recording: Recording
     rows: Rows
-
-
-class Done(NamedTuple):
-    piece: Piece | None
     writes: Writes
     cache_hits: list[tuple[Any, tuple[Any, ...]]]
 

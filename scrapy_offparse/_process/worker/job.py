@@ -28,7 +28,6 @@ from scrapy_offparse._process.worker.page_objects import PageObjects
 from scrapy_offparse._process.worker.process_state import JobProcessState
 from scrapy_offparse._process.worker.result import JobResult
 from scrapy_offparse._process.worker.side import Unpacked, WorkerSide
-from scrapy_offparse._process.worker.spool import Spool
 from scrapy_offparse._process.worker.stages import refuse_for
 from scrapy_offparse._process.worker.store import Store
 from scrapy_offparse._process.worker.timer import Timer
@@ -45,11 +44,9 @@ class Runner:
         self,
         setup: Setup,
         ask: Callable[[bytes], list[bytes]],
-        send: Callable[[bytes, bytes], None],
         inherited: Mapping[str, Any],
     ) -> None:
         sys.set_asyncgen_hooks(None, None)  # the crawl's event loop doesn't run here
-        self._send = send
         self.store = Store()
         self._side = WorkerSide(setup, self.store, ask, inherited)
         self.uninstall = self._side.uninstall
@@ -159,9 +156,7 @@ class Runner:
         report.has_page_objects = bool(pages.ids)
         carried = side.watch([*roots, *pages.parts], pages.ids)
         transaction.watch(label, CARRIED, carried)
-        spool = Spool(side, self._tabulator, call.fingerprint, self._send)
-        result = JobResult(side, spool)
-
+        result = JobResult(side, call, self._tabulator)
         self.effects.thread.runs_jobs = False  # setting the environment is an effect
         self._process_state.start(side.process_state)
         self.effects.thread.runs_jobs = True
@@ -190,14 +185,12 @@ class Runner:
         if self._caches[key][1].is_touched_by(writes.edits):
             del self._caches[key]
         if writes:
-            result.check_writes(
-                call, writes, late, has_imported=self._finder.loaded != self._loaded
-            )
+            result.check_writes(writes, late, has_imported=self._finder.loaded != self._loaded)
         if chain.trace and chain.trace_of_items:
             report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
             report.trace_of_writes = of_writes(changes.as_left(writes))
         data = result.pack(writes)
-        pages.check(spool.referred)
+        pages.check(result.referred)
         return report, data
 
     def _check_process(self) -> None:

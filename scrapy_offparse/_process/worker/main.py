@@ -139,10 +139,6 @@ class _Server:
             channel.send(self._writer, [channel.QUESTION, question])
             return self._inbox.answer()
 
-    def _send_chunk(self, *parts: bytes) -> None:
-        with self._asking:
-            channel.send(self._writer, [channel.CHUNK, *parts])
-
     def _abandon(self, refusal: NeedsReactor) -> NoReturn:
         """For a job that can't be unwound."""
         result = plain.dumps(Refused.of(refusal))
@@ -166,7 +162,7 @@ class _Server:
         try:
             setup: Setup = plain.loads(self._inbox.job()[0])
             sys.argv = setup.argv
-            runner = Runner(setup, self._ask, self._send_chunk, inherited)
+            runner = Runner(setup, self._ask, inherited)
             for name in setup.preload:
                 with suppress(BaseException):  # the first job to need it reports why
                     import_module(name)

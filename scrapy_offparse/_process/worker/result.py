@@ -2,71 +2,62 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from scrapy import Request
+
+from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._output.journal import Journal, drain
 from scrapy_offparse._output.processed import Processed
-from scrapy_offparse._output.recording import Recording
 from scrapy_offparse._process.wire import pickling
-from scrapy_offparse._process.wire.messages import Call, Done, Role, Topic
+from scrapy_offparse._process.wire.messages import Call, Done, Role
+from scrapy_offparse._process.wire.rows import Tabulator
 from scrapy_offparse._process.worker.side import WorkerSide
-from scrapy_offparse._process.worker.spool import Spool
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state.changes import Writes
 from scrapy_offparse._state.stopping import refuse, running
 from scrapy_offparse._state.watch import Watch
 
-_OUTPUTS_HELD, _OUTPUTS_IN_A_PIECE = 20_000, 2000
-_BYTES_HELD = 32 << 20
-_REUSES = "yields more than a worker can hold at once, and goes on using what it has yielded"
+# Scrapy takes output piece by piece, and a generator may never end.
+_MOST_OUTPUTS, _MOST_BYTES = 20_000, 32 << 20
 
 
 class JobResult:
-    def __init__(self, side: WorkerSide, spool: Spool) -> None:
+    def __init__(self, side: WorkerSide, call: Call, tabulator: Tabulator | None) -> None:
         self._side = side
-        self._spool = spool
+        self._call = call
+        self._tabulator = tabulator
         self._rewinds = False
+        self._written = ""
+        """The name of something that the job has changed, for a message."""
+        self.referred: set[int] = set()
+        """The ids of the sent objects that the result leads to."""
 
     def drain(self, results: Iterator[Any], size: int) -> None:
-        recording, spool = self._side.recording, self._spool
-        side, most = self._side, _OUTPUTS_HELD
-        sent = side.transaction.known.references
-        while True:
-            journal, recording.finished = Journal(sent, is_strict=not side.is_marked), True
-            drain(results, recording, journal, most, _BYTES_HELD + 4 * size)
-            if (journal.rewinds or journal.obstacle) and Processed in map(type, recording.outputs):
-                # The pipelines that stay would see an item as a later one has left it.
-                running.stage = 1 + sum(step.role is not Role.PIPELINE for step in side.steps)
-                refuse(Cause.ORDER, "shares something between items, and that changes")
-            if journal.obstacle:
-                refuse(Cause.ORDER, journal.obstacle)
-            if (spool.pieces or not recording.finished) and journal.rewinds:
-                refuse(Cause.ORDER, _REUSES)
-            if recording.finished:
-                self._rewinds = journal.rewinds
-                return
-            if not spool.pieces and not side.is_marked:  # it may never end
-                side.request(Topic.OBJECTION, None, side.transaction.report)
-            del journal
-            outputs, effects = recording.outputs, recording.effects
-            for first in range(0, len(outputs), _OUTPUTS_IN_A_PIECE):
-                last = min(first + _OUTPUTS_IN_A_PIECE, len(outputs))
-                piece = Recording(outputs[first:last], finished=False)
-                piece.effects.update(
-                    {n - first: effects.pop(n) for n in range(first, last) if n in effects}
-                )
-                outputs[first:last] = [None] * (last - first)
-                spool.add(piece)
-            outputs.clear()
-            most = _OUTPUTS_IN_A_PIECE
+        side, recording = self._side, self._side.recording
+        journal = Journal(side.transaction.known.references, is_strict=not side.is_marked)
+        limits = (sys.maxsize,) * 2 if side.is_marked else (_MOST_OUTPUTS, _MOST_BYTES + 4 * size)
+        drain(results, recording, journal, *limits)
+        if not recording.finished:
+            running.stage = 0
+            refuse(Cause.LIMIT, "yields more than a worker can hold at once")
+        if (journal.rewinds or journal.obstacle) and Processed in map(type, recording.outputs):
+            # The pipelines that stay would see an item as a later one has left it.
+            running.stage = 1 + sum(step.role is not Role.PIPELINE for step in side.steps)
+            refuse(Cause.ORDER, "shares something between items, and that changes")
+        if journal.obstacle:
+            refuse(Cause.ORDER, journal.obstacle)
+        self._rewinds = journal.rewinds
 
     def check_writes(
-        self, call: Call, writes: Writes, late: list[tuple[str, Watch]], *, has_imported: bool
+        self, writes: Writes, late: list[tuple[str, Watch]], *, has_imported: bool
     ) -> None:
-        side, spool = self._side, self._spool
-        what = spool.written = side.transaction.first_write(writes)
-        report = side.transaction.report
+        call, transaction = self._call, self._side.transaction
+        what, report = transaction.first_write(writes), transaction.report
+        self._written = what
         if call.kwargs is not None and not call.may_write:
             refuse(Cause.CANNOT_COMMIT, f"changes {what}")
         if call.may_write:  # nobody else has its item meanwhile
@@ -78,25 +69,61 @@ class JobResult:
         if self._rewinds:
             refuse(Cause.ORDER, f"changes {what}, and an output that it has yielded")
         if late:
-            spool.pack(side.recording, lambda piece: piece)
+            self.pack(Writes([], [], [], {}))
         for label, watch in late:
-            if not spool.referred.isdisjoint(watch.ids):
+            if not self.referred.isdisjoint(watch.ids):
                 refuse(Cause.ORDER, f"changes {label} after a yield, and yields it too")
 
-    def pack(self, writes: Writes) -> bytes:
-        side, transaction, spool = self._side, self._side.transaction, self._spool
-        recording, hits = side.recording, transaction.cache_hits
-        if not spool.pieces:
-            as_rows = not self._rewinds
-            return spool.pack(
-                recording, lambda piece: Done(piece, writes, hits), as_rows=as_rows
-            ).data
-        spool.add(recording)
-        referred: set[int] = set()
-        done = Done(None, writes, hits)
-        parcel = pickling.pack(side, done, transaction.known, exact=True, referred=referred)
-        spool.referred |= referred
-        pieces = (transaction.known.references[key][0] for key in referred)
-        if spool.has_changed() or any(isinstance(name, tuple) for name in pieces):
-            refuse(Cause.ORDER, _REUSES)
+    def pack(self, writes: Writes, *, as_rows: bool = True) -> bytes:
+        side, known, recording = self._side, self._side.transaction.known, self._side.recording
+        tabulator = self._tabulator if as_rows and not self._rewinds else None
+        outputs, rows, moved = (tabulator or Tabulator()).tabulate(
+            recording.outputs,
+            known if tabulator else None,
+            self._call.fingerprint and self._tabulator is not None,
+        )
+        done = Done(replace(recording, outputs=outputs), rows, writes, side.transaction.cache_hits)
+        try:
+            parcel = pickling.pack(
+                side, done, known, exact=not side.is_marked, referred=self.referred
+            )
+        except Exception as error:  # any object's own hooks may run here
+            refuse(Cause.CANNOT_COPY, self._blame(error), error=error)
+        if moved and not moved.isdisjoint(map(id, parcel.objects.values())):
+            # Something else refers to a request, so it must be one object.
+            return self.pack(writes, as_rows=False)
+        if side.is_marked:
+            side.keep_alive(parcel)
         return parcel.data
+
+    def _blame(self, error: Exception) -> str:
+        for output in self._side.recording.outputs:
+            if found := self._culprit(output, "", set()):
+                return f"yields something that can't be pickled: {found}"
+        what = f"changes {self._written}, leaving" if self._written else "logs or counts"
+        return f"{what} something that can't be pickled ({error})"
+
+    def _culprit(self, value: Any, path: str, seen: set[int]) -> str | None:
+        """The innermost field that can't travel, and its type."""
+        side = self._side
+        try:
+            pickling.pack(side, value, side.transaction.known, exact=not side.is_marked)
+        except Exception:  # any object's own hooks may run here
+            seen.add(id(value))
+            for label, part in _fields(value) if len(path) < 200 else ():
+                if id(part) not in seen and (found := self._culprit(part, path + label, seen)):
+                    return found
+            return f"a {type(value).__name__}{path and f' in the field {path}'}"
+        return None
+
+
+def _fields(value: Any) -> list[tuple[str, Any]]:
+    if type(value) is Processed:
+        return [("", value.item), ("", value.result)]
+    if type(value) in (list, tuple):
+        return [(f"[{index}]", part) for index, part in enumerate(value)]
+    if isinstance(value, Request):
+        return [(name, getattr(value, name)) for name in value.attributes]
+    if isinstance(value, dict) or is_item_class(type(value)):
+        return [(f"[{key!r}]", part) for key, part in fields_in(value).items()]
+    return []

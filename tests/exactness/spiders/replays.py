@@ -7,7 +7,7 @@ from scrapy.exceptions import DropItem
 
 from scrapy_offparse import on_reactor
 from tests.exactness.spiders.base import Component
-from tests.spiders.common import compute, here, number
+from tests.spiders.common import here, number
 
 
 class Clean(Component):
@@ -226,16 +226,3 @@ class ReturnsLists(scrapy.Spider):
 
     def detail(self, response):
         return [{"detail": number(response)}]
-
-
-class Slow(Component):
-    def process_item(self, item):
-        compute(0.07)
-        return {**item, "at": here()}
-
-
-class Thin(scrapy.Spider):
-    name = "thin"
-
-    def parse(self, response):
-        return [{"page": number(response), "is_running": self.crawler.engine.running}]

@@ -76,7 +76,7 @@ class Stage:
         """For a job that has read some of its owner's attributes, and made some writes."""
         writes = Writes([], [], [], {})._replace(**writes)
         report = Report(set(map(self.place, read)), wrote=bool(writes), **report or {})
-        data = pickling.pack(self.side, Done(None, writes, []), reads.known).data
+        data = pickling.pack(self.side, Done(None, None, writes, []), reads.known).data
         return commit(self.side, reads, report, data)
 
 

@@ -33,8 +33,6 @@ class ScriptedChild:
             if word == b"ask":
                 yield [channel.QUESTION, b"question"]
                 word = self._inbox.get()[1]
-            if word == b"stream":
-                yield [channel.CHUNK, b"piece"]
             usage = channel.USAGE.pack(100, 0.5, word == b"retire", False)
             yield [channel.RESULT, word, b" ".join(updates), usage]
 
@@ -126,13 +124,10 @@ def start(monkeypatch):
         bench.pool.stop()
 
 
-def test_each_job_gets_its_own_result_answer_and_chunks(start):
-    jobs, ends = start().run(b"a", b"b", b"stream")
+def test_each_job_gets_its_own_result_and_answer(start):
+    jobs, ends = start().run(b"a", b"b", b"c")
     assert ends == [End.DONE] * 3
-    assert [job.result[0] for job in jobs] == [b"a", b"b", b"stream"]
-    with jobs[2].spool as spool:
-        spool.seek(0)
-        assert channel.receive(spool) == [b"piece"]
+    assert [job.result[0] for job in jobs] == [b"a", b"b", b"c"]
     assert start().run(b"ask")[0][0].result[0] == b"QUESTION"
 
 
