@@ -6,10 +6,8 @@ So a worker gets a stand-in that knows the order, and its changes are repeated s
 from __future__ import annotations
 
 import sys
-from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from operator import is_
-from random import Random
 from typing import Any, NoReturn
 
 from scrapy_offparse._analysis.sites import is_sorting
@@ -17,8 +15,6 @@ from scrapy_offparse._reasons import Cause
 from scrapy_offparse._state.stopping import refuse
 
 Step = tuple[str, tuple[Any, ...]]
-_TRIES = 200
-_MOST_INSERTIONS = 50_000
 
 
 def _order_is_unknown() -> NoReturn:
@@ -160,40 +156,8 @@ def build(base: Any, members: Iterable[Any], is_presized: bool) -> Any:
     return base(dict.fromkeys(members) if is_presized else members)
 
 
-def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool] | None:
-    """The arguments with which `build` gives a set of the same order, if any are found."""
-    wanted = list(base.__iter__(original))
-    ranks = {id(member): rank for rank, member in enumerate(wanted)}
+def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool]:
+    """The arguments with which `build` is likeliest to give a set of the same order."""
+    members = tuple(base.__iter__(original))
     room = sys.getsizeof(original) - sys.getsizeof(base.__new__(type(original)))
-    is_presized = sys.getsizeof(base(wanted)) - sys.getsizeof(base()) != room
-    members, random = wanted, None
-    for _ in range(max(min(_TRIES, _MOST_INSERTIONS // (len(wanted) + 1)), 1)):
-        got = list(map(ranks.__getitem__, map(id, build(base, members, is_presized))))
-        if got == list(range(len(wanted))):
-            return tuple(members), is_presized
-        # Of two members that want one slot the first gets it, so each stray goes first or last.
-        random, strays = random or Random(0), _strays(got)
-        strays.add(random.randrange(len(wanted)))
-        early = {rank for rank in strays if random.random() < 0.4}
-        moved = [wanted[rank] for rank in random.sample(sorted(strays), len(strays))]
-        members = [
-            *(member for member in moved if ranks[id(member)] in early),
-            *(member for member in members if ranks[id(member)] not in strays),
-            *(member for member in moved if ranks[id(member)] not in early),
-        ]
-    return None
-
-
-def _strays(ranks: list[int]) -> set[int]:
-    """Those outside a longest rising subsequence."""
-    ends: list[int] = []
-    before = {}
-    for rank in ranks:
-        length = bisect(ends, rank)
-        before[rank] = ends[length - 1] if length else -1
-        ends[length : length + 1] = [rank]
-    strays, rank = set(ranks), ends[-1]
-    while rank >= 0:
-        strays.remove(rank)
-        rank = before[rank]
-    return strays
+    return members, sys.getsizeof(base(members)) - sys.getsizeof(base()) != room

@@ -83,7 +83,7 @@ def _content(base: Any, value: Any) -> tuple[Any, ...]:
 
 def _items(base: Any, value: Any) -> Any:
     if base in (set, frozenset):
-        return sets.recipe(base, value) or (tuple(base.__iter__(value)), False)
+        return sets.recipe(base, value)
     if base is OrderedDict:
         return [(key, dict.__getitem__(value, key)) for key in base.__iter__(value)]
     if issubclass(base, dict):

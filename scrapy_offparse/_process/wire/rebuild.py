@@ -194,11 +194,12 @@ def sent_set(base: type, order: tuple[Any, ...]) -> Box:
     return Box(sets.stand_in(base, order, order))
 
 
-def made_set(base: type, members: Iterable[Any], is_presized: bool, hashes: int | None) -> Box:
-    """``hashes`` is their sum if the order will be lost. With other hashes, any order will do."""
-    if hashes is not None and hashes == sum(map(hash, members)):
+def made_set(base: type, members: Iterable[Any], is_presized: bool, hashes: int) -> Box:
+    """``hashes`` is their sum in the worker. With other hashes, any order will do."""
+    made = sets.build(base, members, is_presized)
+    if hashes == sum(map(hash, members)) and not all(map(is_, made, members)):
         raise ValueError("a copy of a set has another order")
-    return Box(sets.build(base, members, is_presized))
+    return Box(made)
 
 
 def cell() -> CellType:
