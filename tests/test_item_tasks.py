@@ -3,7 +3,7 @@
 import pytest
 
 from tests.crawling import POOLS, beside_stock, like_stock
-from tests.spiders.schedule import Batched, Scheduled
+from tests.spiders.schedule import Batched, ResetsLater, Scheduled
 
 QUIET = {"WITNESS_REQUESTS": False}
 
@@ -31,3 +31,7 @@ def test_a_pipeline_that_turns_out_to_wait_gets_a_task_for_each_item(site, pool)
     chain = pipelines("Sorts", "WaitsForThree")
     ours = like_stock(Batched, pool, start_urls=site.pages(3), ITEM_PIPELINES=chain)
     assert [item["same task"] for item in ours.items] == [True] * 18
+
+
+def test_a_receiver_keeps_its_context_while_it_waits():
+    assert like_stock(ResetsLater, "thread").stats["user/reset"] == 6

@@ -21,7 +21,7 @@ class Component(base.Component):
 
 class Sorts(Component):
     def process_item(self, item):
-        self.note("sorts", item["n"])
+        self.note("sorts", item["n"], "after", CURRENT.get())
         CURRENT.set(item["n"])
         if item["fate"] == "dropped":
             raise DropItem("unwanted")
@@ -91,17 +91,18 @@ class Scheduled(scrapy.Spider):
 
     def heard(self, item):
         self.note("heard", item["n"], CURRENT.get())
+        CURRENT.set("heard")
         if item["n"] % 5 == 0:
             asyncio.get_running_loop().call_soon(self.note, "soon after", item["n"])
         if item["n"] % 7 == 0:
             raise KeyError(item["n"])
 
     async def heard_too(self, item):
-        self.note("heard too", item["n"])
+        self.note("heard too", item["n"], CURRENT.get())
 
     def scheduled(self, request):
         if "n" in request.meta:
-            self.note("scheduled", request.meta["n"])
+            self.note("scheduled", request.meta["n"], CURRENT.get())
             raise scrapy.exceptions.IgnoreRequest
 
     def outputs(self, seed):
@@ -147,3 +148,19 @@ class Batched(scrapy.Spider):
     def parse(self, response):
         for n in range(6):
             yield {"n": n, "fate": "kept"}
+
+
+class ResetsLater(Batched):
+    """A token is good only in the context that gave it."""
+
+    async def start(self):
+        self.crawler.signals.connect(self.heard, scrapy.signals.item_scraped)
+        yield scrapy.Request("data:,")
+
+    def heard(self):
+        return self.reset(CURRENT.set("heard"))
+
+    async def reset(self, token):
+        await asyncio.sleep(0)
+        CURRENT.reset(token)
+        self.crawler.stats.inc_value("user/reset")

@@ -7,6 +7,7 @@ import dis
 import inspect
 import logging
 from collections.abc import Awaitable, Generator
+from contextvars import Context, copy_context
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -16,6 +17,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from scrapy_offparse._compat import output, scheduling
+from scrapy_offparse._dispatch.hooks.stepping import Stepped
 
 _SIGNALS = (signals.item_scraped, signals.item_dropped, signals.item_error)
 _AWAITS = frozenset({"GET_AWAITABLE", "GET_AITER"})
@@ -74,15 +76,19 @@ class Sending:
 
     def send(self) -> None:
         for receiver in self._receivers:
-            try:
-                result = robustApply(receiver, **self._named)
-                if inspect.iscoroutine(result) and not _waits(result.cr_code):
-                    next(result.__await__(), None)
-                elif result is not None and inspect.isawaitable(result):
-                    result = output.awaitable(result, receiver)
-                    self._waits.append(asyncio.ensure_future(self._await(receiver, result)))
-            except Exception:
-                self._report(receiver)
+            context = copy_context()
+            context.run(self._call, receiver, context)
+
+    def _call(self, receiver: Any, context: Context) -> None:
+        try:
+            result = robustApply(receiver, **self._named)
+            if inspect.iscoroutine(result) and not _waits(result.cr_code):
+                next(result.__await__(), None)
+            elif result is not None and inspect.isawaitable(result):
+                rest = self._await(receiver, output.awaitable(result, receiver))
+                self._waits.append(asyncio.ensure_future(Stepped(rest, context)))
+        except Exception:
+            self._report(receiver)
 
     async def _await(self, receiver: Any, result: Awaitable[Any]) -> None:
         try:
