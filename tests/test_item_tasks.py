@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.crawling import POOLS, beside_stock, like_stock
+from tests.crawling import POOLS, Crawl, beside_stock, like_stock
 from tests.spiders.schedule import Batched, ResetsLater, Scheduled
 
 QUIET = {"WITNESS_REQUESTS": False}
@@ -35,3 +35,22 @@ def test_a_pipeline_that_turns_out_to_wait_gets_a_task_for_each_item(site, pool)
 
 def test_a_receiver_keeps_its_context_while_it_waits():
     assert like_stock(ResetsLater, "thread").stats["user/reset"] == 6
+
+
+@pytest.mark.parametrize("at_once", [3, 100])
+def test_a_base_exception_costs_one_item_and_one_taker(at_once):
+    settings = {"ITEM_PIPELINES": pipelines("Sorts", "Aborts"), "CONCURRENT_ITEMS": at_once}
+    ours = like_stock(Scheduled, "thread", **settings, **QUIET)
+    assert ours.stats["most_tasks"] < 20
+
+
+def test_a_pipeline_that_cancels_its_task_loses_one_item(site):
+    settings = {"ITEM_PIPELINES": pipelines("CancelsItsTask")}
+    assert len(like_stock(Batched, "thread", start_urls=site.pages(2), **settings).items) == 10
+
+
+@pytest.mark.parametrize("pool", ["stock", "thread"])
+def test_an_exit_in_a_pipeline_stops_the_crawl_at_once(pool):
+    with Crawl(Batched, pool, start_urls=["data:,"], ITEM_PIPELINES=pipelines("Exits")) as crawl:
+        result = crawl.result(status=3)
+    assert (result.stdout.split(), result.items) == (["0", "1", "2"], [])

@@ -44,6 +44,32 @@ class Sleeps(Component):
         return item
 
 
+class Abort(BaseException):
+    pass
+
+
+class Aborts(Component):
+    def process_item(self, item):
+        if item["n"] in (2, 13):
+            raise asyncio.CancelledError if item["n"] == 2 else Abort
+        return item
+
+
+class CancelsItsTask(Component):
+    def process_item(self, item):
+        if item["n"] == 2:
+            asyncio.current_task().cancel()
+        return item
+
+
+class Exits(Component):
+    def process_item(self, item):
+        print(item["n"])
+        if item["n"] == 2:
+            raise SystemExit(3)
+        return item
+
+
 class WaitsForThree(Component):
     """Its code doesn't show that it waits, and it uses the task that it starts in."""
 
@@ -96,6 +122,8 @@ class Scheduled(scrapy.Spider):
             asyncio.get_running_loop().call_soon(self.note, "soon after", item["n"])
         if item["n"] % 7 == 0:
             raise KeyError(item["n"])
+        if item["n"] in (3, 8):
+            raise asyncio.CancelledError if item["n"] == 3 else Abort
 
     async def heard_too(self, item):
         self.note("heard too", item["n"], CURRENT.get())

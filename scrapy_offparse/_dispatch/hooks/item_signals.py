@@ -35,7 +35,8 @@ def may_wait(function: Any) -> bool:
 @lru_cache(maxsize=256)
 def _waits(code: CodeType) -> bool:
     awaits = any(step.opname in _AWAITS for step in dis.get_instructions(code))
-    return awaits or bool(code.co_flags & inspect.CO_GENERATOR)
+    needs_a_task = "current_task" in code.co_names  # to cancel it, say
+    return awaits or needs_a_task or bool(code.co_flags & inspect.CO_GENERATOR)
 
 
 class ItemSignals:
@@ -89,6 +90,10 @@ class Sending:
                 self._waits.append(asyncio.ensure_future(Stepped(rest, context)))
         except Exception:
             self._report(receiver)
+        except (KeyboardInterrupt, SystemExit):  # asyncio lets these stop the loop
+            raise
+        except BaseException:  # Scrapy gathers it as a result, which the scraper ignores
+            pass
 
     async def _await(self, receiver: Any, result: Awaitable[Any]) -> None:
         try:

@@ -40,7 +40,7 @@ class ItemTasks:
         await _Flow(self, handle, count).run(outputs)
 
 
-async def _raise(error: Exception) -> None:
+async def _raise(error: BaseException) -> None:
     raise error
 
 
@@ -102,8 +102,10 @@ class _Flow:
                 self._room = None
             handling = Stepped(self._handle(queue.popleft()), takers.popleft())
             self._owner.signals.are_put_off = True
-            self._advance(handling)
+            survives = self._advance(handling)
             self._owner.signals.are_put_off = False
+            if not survives:
+                continue
             if handling.stop is ENDED:
                 takers.appendleft(handling.context)
             elif type(handling.stop) is Sending:
@@ -124,7 +126,8 @@ class _Flow:
         while batch:
             handling = batch.popleft()
             handling.context.run(handling.stop.send)
-            self._advance(handling)
+            if not self._advance(handling):
+                continue
             if handling.stop is ENDED:
                 takers.append(handling.context)
             else:
@@ -133,12 +136,16 @@ class _Flow:
             await asyncio.sleep(0)  # gather() takes two turns to wake its caller
             self._spawn(self._take, takers)
 
-    def _advance(self, handling: Stepped) -> None:
+    def _advance(self, handling: Stepped) -> bool:
+        """False if an error has ended its taker. The other takers go on."""
         try:
             handling.advance()
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit):  # asyncio lets these stop the loop
+            raise
+        except BaseException as error:
             asyncio.ensure_future(_raise(error))  # noqa: RUF006 - asyncio is to report it
-            handling.stop = ENDED
+            return False
+        return True
 
     async def _wait_for(self, handling: Stepped) -> None:
         self._owner.has_waited = True
