@@ -62,7 +62,7 @@ SETTINGS = {
     "URLLENGTH_LIMIT": 100,
 }
 PAGES = 7
-NOT_OF_SCRAPY = ("memory", "page_objects", "patches", "runtime")
+NOT_OF_SCRAPY = ("loops", "memory", "page_objects", "patches", "runtime")
 
 
 class Thorough(CrawlSpider):

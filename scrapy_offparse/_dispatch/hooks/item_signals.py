@@ -16,7 +16,7 @@ from pydispatch.robustapply import robustApply
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from scrapy_offparse._compat import output, scheduling
+from scrapy_offparse._compat import loops, output, scheduling
 from scrapy_offparse._dispatch.hooks.stepping import Stepped
 
 _SIGNALS = (signals.item_scraped, signals.item_dropped, signals.item_error)
@@ -58,7 +58,9 @@ class ItemSignals:
         return scheduling.receivers(self._crawler, signal)
 
     def send_catch_log_async(self, signal: object, **named: Any) -> Awaitable[Any]:
-        if not self.are_put_off or not (receivers := self._receivers(signal)):
+        # In a loop that a pipeline has just nested, the caller may be any other task.
+        can_stop = self.are_put_off and loops.is_known()
+        if not can_stop or not (receivers := self._receivers(signal)):
             return self._manager.send_catch_log_async(signal, **named)
         return Sending(receivers, {"signal": signal, "sender": self._manager.sender, **named})
 

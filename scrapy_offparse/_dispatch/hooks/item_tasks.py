@@ -16,7 +16,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_offparse._compat import output
+from scrapy_offparse._compat import loops, output
 from scrapy_offparse._dispatch.hooks.item_signals import ItemSignals, Sending, may_wait
 from scrapy_offparse._dispatch.hooks.stepping import ENDED, Stepped
 
@@ -34,7 +34,7 @@ class ItemTasks:
     async def _handle(self, result: Any, request: Request, response: Any) -> None:
         count = output.item_tasks(self._crawler)
         is_plain = isinstance(response, Response) and count > 0 and output.ROUTE.is_stock()
-        if self.has_waited or not is_plain or self.signals.may_wait():
+        if self.has_waited or not is_plain or not loops.is_known() or self.signals.may_wait():
             return await self._stock(result, request, response)
         outputs, handle = output.steps(self._crawler, result, request, response)
         await _Flow(self, handle, count).run(outputs)
@@ -66,7 +66,8 @@ class _Flow:
         await self._ended
 
     def _spawn(self, function: Callable[..., Handling], *args: Any) -> None:
-        task = self._loop.create_task(function(*args))
+        # Scrapy's takers would be older than a task factory that is set in mid-flow.
+        task = asyncio.Task(function(*args), loop=self._loop)
         self._tasks.add(task)
         # No sooner than under Scrapy, or the next page could inherit a taker's context.
         task.add_done_callback(self._forget)
