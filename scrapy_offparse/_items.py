@@ -18,7 +18,9 @@ def is_item_class(cls: type) -> bool:
         return issubclass(cls, dict | Item) or is_dataclass(cls)
     from itemadapter import ItemAdapter
 
-    return ItemAdapter.is_item_class(cls)
+    if hasattr(ItemAdapter, "is_item_class"):  # the oldest versions judge only instances
+        return ItemAdapter.is_item_class(cls)
+    return issubclass(cls, dict | Item) or is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
 
 
 def fields_in(item: Any) -> MutableMapping[str, Any]:

@@ -16,12 +16,13 @@ from lxml import etree
 
 _LIBRARIES = frozenset({"scrapy", "parsel", "w3lib"}).union(
     sys.stdlib_module_names - {"unittest"},
-    ("charset_normalizer", "frostwork", "itemadapter", "lxml", "pydispatch", "twisted"),
+    ("charset_normalizer", "frostwork", "itemadapter", "lxml", "pydispatch", "six", "twisted"),
     ("backports", "brotli", "_brotli", "brotlicffi", "zstandard"),
 )
 # The names under which these libraries import something that is called otherwise.
 _ALIASES = {"unique_list": "unique", "_ParselSelector": "Selector", "sha1": "openssl_sha1"}
 _ALIASES["match"] = "prefixmatch"  # from Python 3.15 on
+_ALIASES["text_type"] = "str"  # in six
 _LARGEST_TABLE = 32
 _CONSTANTS = (str, bytes, int, frozenset, tuple, re.Pattern)
 _CACHED_FUNCTION = type(cache(len))
@@ -144,8 +145,8 @@ class _Survey:
             self.is_stock &= _package(value) in _LIBRARIES
         elif kind.__name__ == "method":
             self._judge(value.__func__)
-        elif callable(value) and kind is not etree.XPath:
-            # Compiled functions and descriptors pass. Mocks, partials and other objects don't.
+        elif callable(value) and kind is not etree.XPath and kind.__module__ != "typing":
+            # Compiled functions, descriptors and type hints pass. Mocks, partials and others don't.
             is_compiled = kind.__module__ == "builtins" or "cython" in kind.__name__
             home = getattr(value, "__module__", None) or "builtins"
             self.is_stock &= is_compiled and home.partition(".")[0] in _LIBRARIES

@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import typing
 from collections import deque
 from unittest import mock
 
@@ -165,3 +166,9 @@ def test_a_patched_fingerprinter_is_not_told_its_answer():
         requests.cache_fingerprint(request := Request(url), requests.fingerprint_of_get(url))
         assert fingerprint(request) == fingerprint(Request(url)) != requests.fingerprint_of_get(url)
         assert requests.self_test()
+
+
+def test_a_type_hint_is_no_patch(monkeypatch):
+    """w3lib 2.3 names one in a function's body, for a cast."""
+    monkeypatch.setattr("w3lib.url.Callable", typing.Callable, raising=False)
+    assert Route("w3lib.url Callable").is_stock()
