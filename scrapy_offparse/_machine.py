@@ -16,6 +16,8 @@ _MEMORY_FILES = (
     ("memory.high", "memory.current"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes"),
 )
+# Version 1 counts the groups below only under "total_", which comes later in the file.
+_IDLE_CACHE = re.compile(r"^(?:total_)?inactive_file (\d+)$", re.MULTILINE)
 _MOUNT = re.compile(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$", re.MULTILINE)
 # glibc reserves up to 128 MB of addresses for each thread's heap, beside its stack.
 _ADDRESSES_PER_THREAD = 144 << 20
@@ -24,7 +26,7 @@ _ADDRESSES_PER_THREAD = 144 << 20
 def usable_cpus(process: Path = _PROCESS) -> int:
     """The CPUs that this process may run on, less what a cgroup's quota takes away."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for quota, period in _limits(process, "cpu", _CPU_FILES):
+    for _, quota, period in _limits(process, "cpu", _CPU_FILES):
         cpus = min(cpus, math.ceil(quota / period)) if quota > 0 < period else cpus
     return cpus
 
@@ -33,22 +35,29 @@ def free_memory(process: Path = _PROCESS) -> int:
     import psutil
 
     free = int(psutil.virtual_memory().available)
-    for limit, used in _limits(process, "memory", _MEMORY_FILES):
-        # The use includes file caches, which the kernel gives up.
-        free = min(free, max(limit - used, limit // 2 - psutil.Process().memory_info().rss))
-    return free
+    for folder, limit, used in _limits(process, "memory", _MEMORY_FILES):
+        free = min(free, limit - used + _idle_cache(folder))
+    return max(free, 0)
+
+
+def _idle_cache(folder: Path) -> int:
+    """The part of a cgroup's use that the kernel readily gives up."""
+    try:
+        return int(_IDLE_CACHE.findall((folder / "memory.stat").read_text())[-1])
+    except (OSError, IndexError):
+        return 0
 
 
 def _limits(
     process: Path, controller: str, spellings: tuple[tuple[str, ...], ...]
-) -> Iterator[tuple[int, int]]:
+) -> Iterator[tuple[Path, int, int]]:
     for folder in _cgroups(process, controller):
         for files in spellings:
             try:
                 limit, other = map(int, " ".join((folder / f).read_text() for f in files).split())
             except (OSError, ValueError):  # the other cgroup version, or a limit of "max"
                 continue
-            yield limit, other
+            yield folder, limit, other
 
 
 def _cgroups(process: Path, controller: str) -> Iterator[Path]:

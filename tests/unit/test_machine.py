@@ -65,3 +65,14 @@ def test_a_container_that_sees_a_part_of_the_hierarchy(process, path, root, fold
 
 def test_without_cgroups_the_machine_is_the_limit(tmp_path):
     assert (usable_cpus(tmp_path), free_memory(tmp_path)) == (6, 64 * GB)
+
+
+@pytest.mark.parametrize("cached", [0, GB // 2])
+def test_of_a_full_group_only_the_idle_file_cache_is_free(process, cached):
+    found = process({"a/b": (None, 1)})
+    folder = found / "c group/a/b"
+    lines = [f"active_file {GB // 4}", f"inactive_file {cached}"]
+    if (folder / "memory.limit_in_bytes").exists():
+        lines = ["inactive_file 7", *(f"total_{line}" for line in lines)]
+    (folder / "memory.stat").write_text("\n".join(lines) + "\n")
+    assert free_memory(found) == cached
