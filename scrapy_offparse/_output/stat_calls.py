@@ -10,6 +10,14 @@ from scrapy.statscollectors import DummyStatsCollector, StatsCollector
 METHODS = ("inc_value", "set_value", "max_value", "min_value")
 StatCall = list[Any]
 """The method, the key, the value or count, and the start of a count."""
+BEFORE_SPIDER = {
+    **dict.fromkeys((*METHODS, "get_value"), 2),
+    "inc_value": 3,
+    "set_stats": 1,
+    "get_stats": 0,
+    "clear_stats": 0,
+}
+"""How many of each method's arguments come before ``spider``, of which Scrapy warns the caller."""
 
 
 def outcome(calls: Iterable[StatCall], read: Callable[[Any, Any], Any]) -> dict[Any, Any]:

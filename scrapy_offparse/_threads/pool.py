@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.threadpool import ThreadPool
 
+from scrapy_offparse._output import effects, stat_calls
 from scrapy_offparse._stats import Reporter
 
 _T = TypeVar("_T")
@@ -143,10 +145,8 @@ class ThreadSafeStats:
 
     def __init__(self, stats: Any, loop: Loop) -> None:
         vars(self)["_offparse_stats"] = stats
-        for name in ("inc_value", "set_value", "max_value", "min_value"):
-            vars(self)[name] = _on_reactor(loop, getattr(stats, name), _tell)
-        for name in ("get_value", "get_stats", "set_stats", "clear_stats"):
-            vars(self)[name] = _on_reactor(loop, getattr(stats, name), _ask)
+        for name in stat_calls.BEFORE_SPIDER:
+            vars(self)[name] = _on_reactor(loop, name, getattr(stats, name))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -163,30 +163,35 @@ class ThreadSafeStats:
         return str(self._offparse_stats)
 
 
-def _on_reactor(
-    loop: Loop, method: Callable[..., Any], forward: Callable[[Loop, partial[Any]], Any]
-) -> Callable[..., Any]:
+def _on_reactor(loop: Loop, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    before_spider = stat_calls.BEFORE_SPIDER[name]
+
     # Scrapy itself comes through here several times for every link.
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _job.running:
-            return forward(loop, partial(method, *args, **kwargs))
-        return method(*args, **kwargs)
+        warns = "spider" in kwargs or len(args) > before_spider
+        if not warns and not _job.running:
+            return method(*args, **kwargs)
+        bound = partial(method, *args, **kwargs)
+        if warns:
+            caller = sys._getframe(1)
+            bound = partial(effects.call_from, bound, caller.f_code.co_filename, caller.f_lineno)
+        if not _job.running:
+            return bound()
+        if name in stat_calls.METHODS and not (warns and effects.are_warnings_errors()):
+            return loop.callFromThread(bound)
+        return _ask(loop, bound, copies=name == "get_stats")
 
     return call
 
 
-def _tell(loop: Loop, call: partial[Any]) -> None:
-    loop.callFromThread(call)
-
-
-def _ask(loop: Loop, call: partial[Any]) -> Any:
+def _ask(loop: Loop, call: partial[Any], *, copies: bool) -> Any:
     answer: Future[Any] = Future()
 
     def respond() -> None:
         try:
             result = call()
             # The reactor goes on adding keys to the dict that get_stats() returns.
-            answer.set_result(dict(result) if call.func.__name__ == "get_stats" else result)
+            answer.set_result(dict(result) if copies else result)
         except Exception as error:  # raised again in the thread that asked
             answer.set_exception(error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, NoReturn, Protocol
 
 from scrapy.settings import BaseSettings, Settings
@@ -57,6 +58,12 @@ class Stats(Fixture):
     def _write(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         recording, calls = self._source.recording, self._source.transaction.report.stats
         call = _bound(method, args, kwargs)
+        place: tuple[Any, ...] = ()
+        if "spider" in kwargs or len(args) > stat_calls.BEFORE_SPIDER[method]:
+            if effects.are_warnings_errors():
+                refuse(Cause.NEEDS_CRAWLER, f"passes a spider to stats.{method}(), which may raise")
+            caller = sys._getframe(1)
+            place = caller.f_code.co_filename, caller.f_lineno
         # DepthMiddleware makes this call for each request, and only the first changes anything.
         if call[1] == "request_depth_max":
             if method == "max_value" and self._depth[0] is calls and self._depth[1] == call:
@@ -66,7 +73,7 @@ class Stats(Fixture):
         if not is_count or len(args) > 2 or not kwargs.keys() <= {"count"}:
             self._counts.clear()
             calls.append(call)
-            recording.add_effect(effects.write_stat, self, method, args, kwargs)
+            recording.add_effect(effects.write_stat, self, method, args, kwargs, *place)
             return
         # Counts between two outputs are added up, so that they cost the reactor one call.
         if self._counts.get(None) is not (between := recording.effects[len(recording.outputs)]):
