@@ -35,7 +35,14 @@ def hook_takes_spider(crawler: Crawler, hook: Any) -> bool:
 
 def replace_chain(crawler: Crawler, make: Callable[[Chain], Chain]) -> None:
     manager: Any = crawler.engine.scraper.spidermw
-    manager._process_callback_output = make(manager._process_callback_output)
+    stock = manager._process_callback_output
+    ours = make(stock)
+
+    async def chain(response: Any, result: Any) -> Any:
+        # An errback's output may come this way too, and has no response.
+        return await (ours if isinstance(response, Response) else stock)(response, result)
+
+    manager._process_callback_output = chain
 
 
 def chain_self_test(crawler: Crawler) -> bool:
