@@ -10,7 +10,9 @@ import scrapy
 from tests.crawling import beside_stock
 from tests.spiders.common import item, number
 from tests.test_scrapy_names import (
+    CALLBACKS,
     INSTALLED,
+    TASKS,
     our_warnings,
     output_without_our_warnings,
     part_named_in,
@@ -57,3 +59,26 @@ def test_output_that_has_no_response(changed):
     )
     ours, off = changed(Fails, "core/scraper.py", call, through_middlewares)
     assert (len(ours.items), places(ours), off) == (6, {"process"}, [])
+
+
+class Listens(scrapy.Spider):
+    name = "listens"
+
+    async def start(self):
+        self.crawler.signals.connect(self.dropped, scrapy.signals.request_dropped)
+        async for request in super().start():
+            yield request
+
+    def dropped(self):
+        self.crawler.stats.inc_value("user/dropped")
+
+    def parse(self, response):
+        yield item(response)
+        yield from (response.follow("/page/99") for _ in range(5))
+
+
+def test_receivers_that_are_kept_elsewhere(changed):
+    sender = r'setdefault\("sender", self.sender\)'
+    ours, off = changed(Listens, "signalmanager.py", sender, 'setdefault("sender", self)')
+    assert ours.stats["user/dropped"]
+    assert (places(ours), off) == ({"reactor"}, [CALLBACKS, TASKS])

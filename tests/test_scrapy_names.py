@@ -25,10 +25,9 @@ NAMES = {
         link_extractor parse_with_rules
     """,
     (CALLBACKS,): "_mw_methods_requiring_spider _process_callback_output middlewares spidermw",
-    (CALLBACKS, TASKS): "itemproc scraper",
+    (CALLBACKS, TASKS): "itemproc scraper sender",
     (CALLBACKS, TASKS, UNZIPPING): "methods",
     (TASKS,): "_parallel_asyncio _process_spidermw_output_async _scrape _warn concurrent_items",
-    (SIFTING, TASKS): "sender",
     ("Serialising in workers",): "_kwargs _values csv_writer",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",

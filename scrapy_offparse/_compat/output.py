@@ -17,6 +17,7 @@ from scrapy.utils.defer import aiter_errback, ensure_awaitable, iter_errback
 from scrapy.utils.python import global_object_name
 
 from scrapy_offparse._compat.patches import Route
+from scrapy_offparse._compat.scheduling import receivers_self_test
 from scrapy_offparse._compat.scraper import item_hooks
 
 Handler = Callable[[Any, Request, Any], Awaitable[None]]
@@ -76,6 +77,7 @@ def self_test(crawler: Crawler) -> bool:
     scraper = crawler.engine.scraper
     return (
         isinstance(item_tasks(crawler), int)
+        and receivers_self_test(crawler)
         and scraper.signals.sender is crawler.signals.sender
         and isinstance(item_hooks(crawler), list)
         and all(steps(crawler, (), Request("data:,"), Response("data:,")))

@@ -39,6 +39,18 @@ def receivers(crawler: Crawler, signal: object) -> list[Any]:
     return [r for r in found if type(getattr(r, "__self__", None)) is not referer.RefererMiddleware]
 
 
+def receivers_self_test(crawler: Crawler) -> bool:
+    signal = object()
+
+    def receiver() -> None: ...
+
+    crawler.signals.connect(receiver, signal)
+    try:
+        return receiver in receivers(crawler, signal)
+    finally:
+        crawler.signals.disconnect(receiver, signal)
+
+
 def scheduler(crawler: Crawler) -> Any:
     engine: Any = crawler.engine
     return engine.scheduler if hasattr(engine, "scheduler") else engine._slot.scheduler

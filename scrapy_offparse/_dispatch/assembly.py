@@ -22,6 +22,7 @@ from scrapy_offparse._compat import (
     parts,
     requests,
     runtime,
+    scheduling,
     scraper,
     spiders,
     sqlite,
@@ -97,7 +98,8 @@ class Assembly:
 
     def _open(self, spider: Spider) -> None:
         config, crawler = self._config, self._crawler
-        tests = partial(engine.hooks_self_test, crawler), partial(scraper.chain_self_test, crawler)
+        needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test
+        tests = [partial(test, crawler) for test in needed]
         project = None
         if self._wants_callbacks and parts.passes("Moving callbacks", *tests):
             self._claim_packages(spider)
