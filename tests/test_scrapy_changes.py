@@ -8,10 +8,12 @@ import pytest
 import scrapy
 
 from tests.crawling import beside_stock
+from tests.exactness.spiders.base import Component
 from tests.spiders.common import item, number
 from tests.test_scrapy_names import (
     CALLBACKS,
     INSTALLED,
+    PIPELINES,
     TASKS,
     our_warnings,
     output_without_our_warnings,
@@ -82,3 +84,26 @@ def test_receivers_that_are_kept_elsewhere(changed):
     ours, off = changed(Listens, "signalmanager.py", sender, 'setdefault("sender", self)')
     assert ours.stats["user/dropped"]
     assert (places(ours), off) == ({"reactor"}, [CALLBACKS, TASKS])
+
+
+class MarksDone(Component):
+    def process_item(self, item):
+        self.crawler.spider.done += (item["page"],)
+        return item
+
+
+class StopsWhenDone(scrapy.Spider):
+    name = "stops"
+    custom_settings = {"ITEM_PIPELINES": {MarksDone: 1}, "CONCURRENT_ITEMS": 10}
+    done = ()
+
+    def parse(self, response):
+        for row in range(15):
+            if number(response) in self.done:
+                return
+            yield item(response, row=row)
+
+
+def test_reading_less_far_ahead(changed):
+    ours, off = changed(StopsWhenDone, "utils/asyncio.py", r"count \* 2", "count")
+    assert (len(ours.items), places(ours), off) == (3 * 11, {"reactor"}, [PIPELINES, TASKS])

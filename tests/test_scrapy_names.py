@@ -17,7 +17,7 @@ from tests.spiders.common import item
 INSTALLED = Path(scrapy.__file__).parent
 EVERYTHING, CALLBACKS = "scrapy-offparse", "Moving callbacks"
 BULK, SIFTING, PACING, LINKS = "Making requests in bulk", "Sifting", "Pacing", "Links"
-UNZIPPING, TASKS = "Quick decompression", "Sparing tasks"
+UNZIPPING, TASKS, PIPELINES = "Quick decompression", "Sparing tasks", "Moving pipelines"
 NAMES = {
     (EVERYTHING,): """
         _body _cached_benc _cached_decoded_json _cached_selector _cached_ubody
@@ -27,7 +27,8 @@ NAMES = {
     (CALLBACKS,): "_mw_methods_requiring_spider _process_callback_output middlewares spidermw",
     (CALLBACKS, TASKS): "itemproc scraper sender",
     (CALLBACKS, TASKS, UNZIPPING): "methods",
-    (TASKS,): "_parallel_asyncio _process_spidermw_output_async _scrape _warn concurrent_items",
+    (PIPELINES, TASKS): "_parallel_asyncio",
+    (TASKS,): "_process_spidermw_output_async _scrape _warn concurrent_items",
     ("Serialising in workers",): "_kwargs _values csv_writer",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",

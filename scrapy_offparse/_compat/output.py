@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -71,6 +71,26 @@ def _tasks_started(count: int) -> int:
     next(run.__await__(), None)
     run.close()
     return len(asyncio.all_tasks() - before)
+
+
+async def reads_ahead_as_known() -> bool:
+    """Whether Scrapy reads twice CONCURRENT_ITEMS outputs and one more, then takes that many."""
+    steps: list[str] = []
+
+    def outputs() -> Iterator[int]:
+        for number in range(8):
+            steps.append("read")
+            yield number
+
+    async def take(number: int) -> None:
+        steps.append("take")
+        await asyncio.sleep(0)
+
+    try:
+        await vars(scraper_module)["_parallel_asyncio"](outputs(), 2, take)
+    except Exception:  # a renamed or reshaped name can fail in any way
+        return False
+    return steps[:8] == ["read"] * 5 + ["take"] * 2 + ["read"]
 
 
 def self_test(crawler: Crawler) -> bool:

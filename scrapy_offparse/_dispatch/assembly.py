@@ -96,19 +96,21 @@ class Assembly:
         crawler.signals.connect(self._note_start, signals.engine_started)
         crawler.signals.connect(self._close, signals.engine_stopped)
 
-    def _open(self, spider: Spider) -> None:
+    async def _open(self, spider: Spider) -> None:
         config, crawler = self._config, self._crawler
+        knows_order = not is_asyncio_available() or await output.reads_ahead_as_known()
         needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test
         tests = [partial(test, crawler) for test in needed]
         project = None
         if self._wants_callbacks and parts.passes("Moving callbacks", *tests):
             self._claim_packages(spider)
             can_skip = partial(scraper.processor_self_test, crawler)
+            has_pipelines = parts.passes("Moving pipelines", lambda: knows_order, can_skip)
             with self.reporter.own_work():
-                project = Project(crawler, has_pipelines=parts.passes("Moving pipelines", can_skip))
+                project = Project(crawler, has_pipelines=has_pipelines)
         if parts.passes("Quick decompression", partial(decompression.self_test, crawler)):
             decompression.speed_up(crawler)
-        parts.passes("Sparing tasks", self._spare_tasks)
+        parts.passes("Sparing tasks", lambda: knows_order, self._spare_tasks)
         if not _machine.has_addresses_for(2 * config.threads):
             self._threads.give_up("the address space is capped too tightly")
         elif project and config.pool != THREAD and not config.is_debugging:
@@ -116,7 +118,7 @@ class Assembly:
         collector.freeze(self)
         summary.say_what_is_on(self.reporter, config, has_workers=self._workers.are_possible)
         if project:
-            self._take_callbacks(spider, project)
+            self._take_callbacks(spider, project, knows_order=knows_order)
 
     def _spare_tasks(self) -> bool:
         """False if this Scrapy is not as we know it."""
@@ -156,7 +158,7 @@ class Assembly:
             forked_main=main,
         )
 
-    def _take_callbacks(self, spider: Spider, project: Project) -> None:
+    def _take_callbacks(self, spider: Spider, project: Project, *, knows_order: bool) -> None:
         config, crawler, reporter = self._config, self._crawler, self.reporter
         placement, workers, in_thread = self._placement, self._workers, self._in_thread
         observers, has_workers = Observers(crawler), workers.are_possible
@@ -181,7 +183,7 @@ class Assembly:
         in_worker = InWorker(
             workers,
             placement,
-            Objections(crawler, project.owners, observers, Unseeded()),
+            Objections(crawler, project.owners, observers, Unseeded(), knows_order=knows_order),
             checker,
             Failures(placement, workers, reporter),
             delivery,

@@ -37,11 +37,14 @@ class Objections:
         owners: Mapping[str, object],
         observers: Observers,
         unseeded: Unseeded,
+        *,
+        knows_order: bool,
     ) -> None:
         self._owners = owners
         self._observers = observers
         self._unseeded = unseeded
-        self._is_asyncio = is_asyncio_available()
+        self._knows_order = knows_order
+        self._reads_ahead = knows_order and is_asyncio_available()
         self._lookahead = 2 * crawler.settings.getint("CONCURRENT_ITEMS")
 
     def to(self, report: Report, reach: Reach, plan: Plan) -> Refused | None:
@@ -73,7 +76,7 @@ class Objections:
 
     def _to_callback(self, report: Report, reach: Reach, plan: Plan) -> Reason | None:
         hooks = self._observers.has_hooks and not plan.has_hooks
-        is_in_step = not self._is_asyncio or report.outputs > self._lookahead
+        is_in_step = not self._reads_ahead or report.outputs > self._lookahead
         if reach.mentions(_EDITS_A_TREE):
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if any(name in each.touches.others for name in _READS_A_TREE):
@@ -139,7 +142,9 @@ class Objections:
         return numbers[0]
 
     def _to_held(self, report: Report, plan: Plan) -> Reason | None:
-        if report.holds_items and (editor := self._observers.editor_of_items(plan.pipelines)):
+        # The worker looks only as far back as a known Scrapy reads ahead.
+        may_hold = report.holds_items or not self._knows_order
+        if may_hold and (editor := self._observers.editor_of_items(plan.pipelines)):
             detail = f"holds on to an item, or to a part of one, which {editor.name} may change"
             return Reason(Cause.ORDER, detail)
         return None
