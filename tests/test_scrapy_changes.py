@@ -107,3 +107,8 @@ class StopsWhenDone(scrapy.Spider):
 def test_reading_less_far_ahead(changed):
     ours, off = changed(StopsWhenDone, "utils/asyncio.py", r"count \* 2", "count")
     assert (len(ours.items), places(ours), off) == (3 * 11, {"reactor"}, [PIPELINES, TASKS])
+
+
+def test_a_scrapy_newer_than_any_tested(changed):
+    ours, off = changed(Listens, "VERSION", r".+", "2.99.0")
+    assert (places(ours), off) == ({"reactor"}, [CALLBACKS, TASKS])

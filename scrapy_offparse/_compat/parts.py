@@ -7,7 +7,10 @@ import platform
 from collections.abc import Callable
 from importlib.metadata import version
 
+import scrapy
+
 logger = logging.getLogger("scrapy_offparse")
+_NEWEST_TESTED = (2, 19)
 
 
 def passes(part: str, *self_tests: Callable[[], object]) -> bool:
@@ -24,6 +27,11 @@ def passes(part: str, *self_tests: Callable[[], object]) -> bool:
         versions(),
     )
     return False
+
+
+def scrapy_is_tested() -> bool:
+    """For a part whose self-tests don't exercise all the behaviour that it relies on."""
+    return scrapy.version_info[:2] <= _NEWEST_TESTED
 
 
 def versions() -> str:

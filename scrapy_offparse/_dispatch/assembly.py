@@ -102,7 +102,9 @@ class Assembly:
         needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test
         tests = [partial(test, crawler) for test in needed]
         project = None
-        if self._wants_callbacks and parts.passes("Moving callbacks", *tests):
+        if self._wants_callbacks and parts.passes(
+            "Moving callbacks", parts.scrapy_is_tested, *tests
+        ):
             self._claim_packages(spider)
             can_skip = partial(scraper.processor_self_test, crawler)
             has_pipelines = parts.passes("Moving pipelines", lambda: knows_order, can_skip)
@@ -110,7 +112,9 @@ class Assembly:
                 project = Project(crawler, has_pipelines=has_pipelines)
         if parts.passes("Quick decompression", partial(decompression.self_test, crawler)):
             decompression.speed_up(crawler)
-        parts.passes("Sparing tasks", lambda: knows_order, self._spare_tasks)
+        parts.passes(
+            "Sparing tasks", parts.scrapy_is_tested, lambda: knows_order, self._spare_tasks
+        )
         if not _machine.has_addresses_for(2 * config.threads):
             self._threads.give_up("the address space is capped too tightly")
         elif project and config.pool != THREAD and not config.is_debugging:
