@@ -55,7 +55,6 @@ from scrapy_offparse._links import extraction, quick
 from scrapy_offparse._output.observers import Observers
 from scrapy_offparse._process.parent import forking
 from scrapy_offparse._process.parent.client import Client
-from scrapy_offparse._state.randomness import Unseeded
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._threads.pool import Threads, ThreadSafeStats
 
@@ -187,7 +186,7 @@ class Assembly:
         in_worker = InWorker(
             workers,
             placement,
-            Objections(crawler, project.owners, observers, Unseeded(), knows_order=knows_order),
+            Objections(crawler, project.owners, observers, knows_order=knows_order),
             checker,
             Failures(placement, workers, reporter),
             delivery,

@@ -38,9 +38,8 @@ def test_a_callback_that_changes_the_process_runs_on_the_reactor(crawls):
     assert len(final(crawls, "environment")) == 4
 
 
-def test_random_numbers_come_from_workers_until_the_generator_is_seeded(crawls):
-    assert places_of(crawls, "random", lap=1) == WORKER
-    assert places_of(crawls, "random", lap=2) == REACTOR
+def test_random_numbers_come_from_the_reactor_seeded_or_not(crawls):
+    assert places_of(crawls, "random") == REACTOR
     assert values_of(crawls[1], "random") == [False] * 3 + [True] * 3
 
 

@@ -33,8 +33,6 @@ from scrapy_offparse._process.wire.messages import Report
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import Reporter, printable
 
-# A draw between two choices comes out the same a few times in a row.
-_REPEATS, _REPEATS_IF_RANDOM = 1, 16
 # The profiler, and caches that are still cold.
 _ALLOWANCE_IF_PROFILED = 3
 _UNCLEAR = Reason(Cause.PAUSED, "can't be checked, since its state changes between two runs")
@@ -145,10 +143,10 @@ class Checker:
         """The reactor's run lies between two in the worker, so a clock that ticked shows."""
         checks, first = history.checks, check.held.report
         try:
-            for _ in range(_REPEATS_IF_RANDOM if first.drew else _REPEATS):
+            for _ in range(1):
                 if not (report := await check.held.repeat()):
                     return self._note_unclear(check.plan, history)
-                if not (report.is_by_chance or report.drew):
+                if not report.is_by_chance:
                     break
                 varying = trace.differences(check.theirs(first), check.theirs(report))
                 checks.varying.update(map(trace.general, varying))

@@ -19,7 +19,7 @@ from scrapy_offparse._process.parent.commit import Conflict
 from scrapy_offparse._process.parent.held import Held
 from scrapy_offparse._process.parent.work import Accepted, Finished, Stale, Work
 from scrapy_offparse._process.wire.messages import Refused
-from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._reasons import Reason
 from scrapy_offparse._state.places import SPIDER
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse.errors import TransferError
@@ -94,7 +94,6 @@ class Functions:
             stage.key, [stage, owned] if owned else [stage], (), is_marked=is_marked
         )
         work = Work(stage.name, cache, stage.entry, response, args, kwargs, may_write=bool(owned))
-        work.objection = lambda report: Refused(_DRAWS) if report.drew else None
         finished = await self._workers.send(work)
         outcome = finished.settle() if isinstance(finished, Finished) else finished
         assert not isinstance(outcome, Held)
@@ -104,9 +103,6 @@ class Functions:
             return outcome
         outcome.done.rows.restore(outcome.done.recording, fingerprints=False)
         return list(outcome.done.recording.play())
-
-
-_DRAWS = Reason(Cause.WOULD_DIFFER, "draws from the random module")
 
 
 def call_whole(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

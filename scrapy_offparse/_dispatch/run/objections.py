@@ -15,7 +15,6 @@ from scrapy_offparse._output.observers import OF_EVERY_SPIDER, Observer, Observe
 from scrapy_offparse._process.wire.messages import Refused, Report
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._state.places import SPIDER, Name
-from scrapy_offparse._state.randomness import Unseeded
 from scrapy_offparse._state.reach import Reach
 
 _READS_A_TREE = ("css", "xpath", "selector", "jmespath", "extract_links", "follow_all")
@@ -36,13 +35,11 @@ class Objections:
         crawler: Crawler,
         owners: Mapping[str, object],
         observers: Observers,
-        unseeded: Unseeded,
         *,
         knows_order: bool,
     ) -> None:
         self._owners = owners
         self._observers = observers
-        self._unseeded = unseeded
         self._knows_order = knows_order
         self._reads_ahead = knows_order and is_asyncio_available()
         self._lookahead = 2 * crawler.settings.getint("CONCURRENT_ITEMS")

@@ -170,8 +170,6 @@ class Report:
     tables: dict[int, TableReads] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     written_keys: dict[int, list[Any]] = field(default_factory=dict)
-    drew: bool = False
-    """Whether it drew from the ``random`` module."""
     is_by_chance: bool = False
     """Whether it read a clock or entropy. Only a repeated job tells."""
     wrote: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import random
 import sys
 import traceback
 import uuid
@@ -130,7 +131,8 @@ class Runner:
         self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
         if self._finder.loaded != self._loaded_at_last_job:
             self._loaded_at_last_job = self._finder.loaded
-            self._process_state.forget_seeds()
+            self._process_state.distrust()
+            random.seed()  # or marked work would draw the same numbers in each worker
         response = None
         if call.response:
             cls, fields = call.response
@@ -206,7 +208,8 @@ class Runner:
         report.acted = self.effects.happened or self._finder.acted_unseen
         if changed or (in_output and not self.is_marked):
             refuse(Cause.CANNOT_COMMIT, f"changes {changed or in_output}")
-        report.drew = not self.is_marked and self._process_state.drew()
+        if not self.is_marked:
+            self._process_state.check_generators()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import sys
 import threading
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ from scrapy_offparse._analysis.kinds import Fixture
 from scrapy_offparse._compat import runtime
 from scrapy_offparse._process.wire.messages import Setup
 from scrapy_offparse._reasons import Cause
-from scrapy_offparse._state import process, randomness
+from scrapy_offparse._state import process
 from scrapy_offparse._state.stopping import refuse
 
 # Marked work is free to change these, as libraries do.
@@ -39,7 +40,6 @@ class JobProcessState:
         self._set: dict[str, Any] = {}
         self._xpath_functions: Any = None
         self._clean_thread: threading.Thread | None = None
-        self._unseeded = randomness.Unseeded()
         self._random = random.getstate()
         self._numpy: Any = None
         runtime.xpath_registries()
@@ -60,7 +60,7 @@ class JobProcessState:
                 if read() != sent[name] and not self._is_marked:
                     refuse(Cause.WOULD_DIFFER, f"depends on {name}, which a worker can't take on")
         self._set = sent
-        self._random, self._numpy = random.getstate(), randomness.numpy_state()
+        self._random, self._numpy = random.getstate(), _numpy_state()
 
     def changed(self, *, on_purpose: bool) -> str | None:
         """``on_purpose`` says that the user's own code has set a variable of the environment."""
@@ -73,23 +73,17 @@ class JobProcessState:
                     return name
         return None
 
-    def drew(self) -> bool:
-        """Whether the job drew from the ``random`` module. Refuses if that can't be right."""
-        if randomness.numpy_state() != self._numpy:
+    def check_generators(self) -> None:
+        """A shared generator may have been seeded, and is then state that no copy can follow."""
+        if _numpy_state() != self._numpy:
             reason = "draws from numpy's shared generator, or is the first to load it"
             refuse(Cause.FIRST_USE if self._numpy is None else Cause.WOULD_DIFFER, reason)
-        if random.getstate() == self._random:
-            return False
-        if not self._unseeded.still_holds():
-            self.forget_seeds()
-            refuse(Cause.WOULD_DIFFER, "seeds the random module")
-        return True
+        if random.getstate() != self._random:
+            refuse(Cause.WOULD_DIFFER, "uses the random module's shared generator", about="random")
 
-    def forget_seeds(self) -> None:
-        """What the user's modules seed as they are imported, the crawling process knows of."""
-        self._clean_thread = None  # and they may have set anything else
-        random.seed()
-        self._unseeded = randomness.Unseeded()
+    def distrust(self) -> None:
+        """The user's modules may set anything as they are imported."""
+        self._clean_thread = None
 
 
 def _register(namespaces: list[tuple[str | None, str | None, dict[str, Any]]]) -> None:
@@ -101,3 +95,13 @@ def _register(namespaces: list[tuple[str | None, str | None, dict[str, Any]]]) -
         registry: Any = etree.FunctionNamespace(uri)
         registry.update(functions)
         registry.prefix = prefix or None
+
+
+def _numpy_state() -> Any:
+    """Equal until numpy's shared generator is drawn from or seeded. None if it isn't loaded."""
+    module = sys.modules.get("numpy.random")
+    if module is None or not hasattr(module, "get_state"):
+        return None
+    state = module.get_state(legacy=False)
+    inner = state.pop("state")
+    return state, [getattr(value, "tobytes", value.__repr__)() for value in inner.values()]

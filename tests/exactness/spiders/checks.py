@@ -1,7 +1,6 @@
 """Answers from a worker that are wrong, or only look so, and that no guard stops."""
 
 import os
-import random
 import time
 import uuid
 from datetime import datetime, timezone
@@ -67,9 +66,9 @@ class Differs(Secretive, Laps):
         yield told(response, number(response))
 
     def case_varying(self, response):
-        moment = [time.time(), datetime.now(timezone.utc), uuid.uuid4(), random.random()]
+        moment = [time.time(), datetime.now(timezone.utc), uuid.uuid4()]
         item = told(response)
-        item["at"] += [*moment, random.choice("ab")]
+        item["at"] += moment
         yield item
 
     def case_item(self, response):
