@@ -72,8 +72,6 @@ EXIT_POLL = 0.002
 """About what a forked worker takes to end."""
 THAW = 60.0
 """The longest that garbage stays frozen."""
-TURN = 1.0
-"""How long a worker keeps its CPU while another crawl in the process has none."""
 
 # Patience
 

@@ -138,8 +138,8 @@ def test_a_pipeline_that_waits_for_a_full_batch_gets_it(site):
 def test_the_crawls_of_a_process_share_its_cpus(site, pool):
     ours = crawl([forks.Neighbour] * 3, pool, start_urls=site.pages(8), OFFPARSE_WORKERS=None)
     assert pages_of(ours) == sorted([*range(8)] * 3)
-    assert ours.places() == WORKER
-    assert {item["workers"] for item in ours.items} == {1}
+    assert ours.places() == {"process", "reactor"}
+    assert max(stats["user/workers"] for stats in ours.all_stats) == 1
 
 
 def test_no_fork_is_made_while_a_thread_is_at_work(site):

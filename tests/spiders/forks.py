@@ -342,12 +342,18 @@ class Neighbour(OffloadSpider):
     def __init__(self, **arguments):
         super().__init__(**arguments)
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        _tuning.TURN = 0.3
 
-    @in_worker
+    async def start(self):
+        self.crawler.signals.connect(self.count_workers, scrapy.signals.item_scraped)
+        async for request in super().start():
+            yield request
+
+    def count_workers(self):
+        self.crawler.stats.max_value("user/workers", len(psutil.Process().children()))
+
     def parse(self, response):
-        time.sleep(0.05)
-        yield item(response, workers=len(psutil.Process(os.getppid()).children()))
+        compute(0.05)
+        yield item(response)
 
 
 class Grinder:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MEMORY_PER_WORKER = 200 << 20
 _BACKLOGS_IN_A_ROW = 4
+_sharing: set[Workers] = set()
 
 
 class Workers:
@@ -59,13 +60,14 @@ class Workers:
         return self.are_started and bool(self._clients[False].pool.ready)
 
     def start(self, *, is_marked: bool = False) -> Client | None:
-        if client := self._clients.get(is_marked):
-            client.pool.note_work()
+        client = self._clients.get(is_marked)
         if client or not self._make_client:
             return client
         config = self._config
         if config.pool == AUTO:
             self._most = min(self._most, _machine.free_memory() // _MEMORY_PER_WORKER)
+        if config.shares_cpus and not is_marked and not self._room():
+            return None
         if not self._most:
             message = "There is too little free memory for a worker process, so none is started."
             self._reporter.say(logging.INFO, message)
@@ -81,7 +83,8 @@ class Workers:
             self._make_client = None
             return None
         is_on_demand = config.pool == AUTO and not config.offload_all
-        client.pool.grow_to(1 if is_on_demand else self._most)
+        _sharing.add(self)
+        self._grow(client, 1 if is_on_demand else self._most)
         return client
 
     async def send(self, work: Work) -> Finished | Refused | Stale | None:
@@ -107,7 +110,18 @@ class Workers:
         is_behind &= self._reporter.accepted > 0
         self._backlogs = self._backlogs + 1 if is_behind else 0
         if self._backlogs >= _BACKLOGS_IN_A_ROW:
-            pool.grow_to(min(2 * pool.size, self._most))
+            self._grow(client, min(2 * pool.size, self._most))
+
+    def _grow(self, client: Client, size: int) -> None:
+        if self._config.shares_cpus:
+            size = max(1, min(size, self._room()))
+        client.pool.grow_to(size)
+
+    def _room(self) -> int:
+        """The CPUs for which no crawl in this process has a worker."""
+        others = (each for each in _sharing if each is not self)
+        taken = sum(client.pool.size for each in others for client in each._clients.values())
+        return max(0, self._config.workers - taken)
 
     def cache(
         self,
@@ -150,5 +164,6 @@ class Workers:
 
     def stop(self) -> None:
         self._make_client = None
+        _sharing.discard(self)
         for client in self._clients.values():
             client.pool.stop()

@@ -83,7 +83,6 @@ class Client:
             setup,
             self.events,
             self._starter.start,
-            shares_cpus=config.shares_cpus,
             is_held_up=lambda: self._starter.is_held_up,
         )
 

@@ -13,10 +13,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._machine import usable_cpus
 from scrapy_offparse._process.parent.child import Child
 from scrapy_offparse._process.parent.jobs import End, Job, Shared
-from scrapy_offparse._process.parent.slots import SLOTS
 from scrapy_offparse._process.parent.supervision import Supervised
 from scrapy_offparse._process.wire import channel
 from scrapy_offparse._stats import logger
@@ -44,13 +42,11 @@ class Pool:
         observer: PoolObserver,
         start_child: Callable[[threading.Event], Child],
         *,
-        shares_cpus: bool = False,
         is_held_up: Callable[[], bool] = bool,
     ) -> None:
         """``start_child`` is called in a thread of the pool, and may give up if the pool stops."""
         self._start_child = start_child
         self._is_held_up = is_held_up
-        self._cpus = usable_cpus() if shares_cpus else 0
         self.generation = 0
         """Goes up whenever the workers are renewed."""
         self._timeout = timeout
@@ -102,11 +98,6 @@ class Pool:
                 worker.give(job)
             else:
                 job.on_end(End.NOT_RUN)
-        self.note_work()
-
-    def note_work(self) -> None:
-        if self._cpus and self._slots and not self._workers:
-            SLOTS.note_work(self)
 
     def renew(self, generation: int) -> None:
         """Replace the workers, unless that has been done since that generation."""
@@ -135,7 +126,6 @@ class Pool:
                     worker.child.hang_up()
                 else:
                     worker.child.kill()
-        SLOTS.leave(self)
         for thread in self._threads:
             thread.join(2 * _tuning.WORKER_EXIT)
 
@@ -157,8 +147,6 @@ class Pool:
         failures, cause = 0.0, ""
         try:
             while failures < 1 and not self._stopping.is_set():
-                if self._cpus and not SLOTS.take(self, self._cpus, self._stopping):
-                    return
                 try:
                     generation = self.generation
                     worker = Supervised(self._start_child(self._stopping), generation=generation)
@@ -166,9 +154,6 @@ class Pool:
                     started, cause = False, str(error) or type(error).__name__
                 else:
                     started, cause = self._serve(worker)
-                finally:
-                    if self._cpus:
-                        SLOTS.give_back(self)
                 attempts = _START_ATTEMPTS_IF_KILLED if cause == "SIGKILL" else _START_ATTEMPTS
                 failures = 0 if started else failures + 1 / attempts
         finally:
@@ -193,7 +178,6 @@ class Pool:
             child.receive()
             with self._lock:
                 started, worker.ready = True, not worker.is_leaving
-                worker.start_turn()
                 self._is_late = False
                 self._observer.worker_started()
                 self._dispatch()
@@ -248,9 +232,6 @@ class Pool:
                 job.result = message[1:3]
                 job.memory = sum(w.memory for w in self._workers)
                 worker.jobs.popleft()
-                if not worker.has_answered:
-                    worker.has_answered = True
-                    worker.start_turn()
                 worker.ready = not (retiring or worker.is_leaving or worker.verdict)
                 if worker.is_leaving:
                     worker.dismiss()
@@ -267,21 +248,8 @@ class Pool:
             with self._lock:
                 for worker in self._workers:
                     worker.tick(elapsed, self._timeout)
-                self._make_way()
-                # They may be slow to start, or other crawls may have all the CPUs.
                 is_waiting = bool(self._queue) and not self.ready
                 without_workers = without_workers + elapsed if is_waiting else 0.0
                 self._is_late |= without_workers > _tuning.WAIT_FOR_SLOW_WORKER
                 self._is_late |= bool(self._workers) and all(w.is_late for w in self._workers)
-                if self._queue:
-                    self.note_work()
                 self._dispatch()
-
-    def _make_way(self) -> None:
-        """Give a worker up, if another crawl in the process has work and none."""
-        staying = [worker for worker in self._workers if not worker.is_leaving]
-        ready = [worker for worker in staying if worker.ready]
-        if self._cpus and ready and SLOTS.are_short(self._cpus):
-            worker = min(ready, key=lambda each: len(each.jobs))
-            if len(staying) > 1 or worker.has_had_its_turn:
-                worker.dismiss()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ from scrapy_offparse._process.wire import channel
 
 _SENDINGS = 3
 _JOBS_TO_WARM_UP = 3
-_START_UPS_IN_A_TURN = 4
 _END_BY_STATUS = {
     f"exit status {channel.OUR_FAULT}": End.BROKEN,
     f"exit status {channel.SHARED_MEMORY}": End.SHARES_MEMORY,
@@ -43,10 +41,6 @@ class Supervised:
     """Since it last used the CPU."""
     stopped: float = 0.0
     """Since a signal stopped it, while the crawl went on."""
-    start_up: float = 0.0
-    """What its start and its first job took, which a successor would have to spend again."""
-    has_answered: bool = False
-    turn_ends: float = math.inf
     verdict: tuple[Job, End] | None = None
     """The job that it was killed over."""
 
@@ -84,14 +78,6 @@ class Supervised:
     def is_late(self) -> bool:
         """Whether no page should wait for it."""
         return not self.ready and self.idle > _tuning.WAIT_FOR_STUCK_WORKER
-
-    def start_turn(self) -> None:
-        self.start_up += self.spent
-        self.turn_ends = time.monotonic() + max(_tuning.TURN, _START_UPS_IN_A_TURN * self.start_up)
-
-    @property
-    def has_had_its_turn(self) -> bool:
-        return (self.has_answered or not self.jobs) and time.monotonic() > self.turn_ends
 
     def tick(self, elapsed: float, timeout: float) -> None:
         """Kills it if it has had enough time."""
