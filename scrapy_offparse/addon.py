@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scrapy.settings import BaseSettings
 
-from scrapy_offparse._dispatch.setup import priority_of
+from scrapy_offparse._setup import priority_of
 from scrapy_offparse.middleware import OffloadMiddleware
 
 PRIORITY = 543

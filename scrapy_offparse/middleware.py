@@ -6,7 +6,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_offparse._dispatch.assembly import Assembly
+from scrapy_offparse._assembly import Assembly
 
 
 class OffloadMiddleware:

@@ -9,8 +9,8 @@ from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from scrapy_offparse._dispatch import setup
-from scrapy_offparse._dispatch.run.functions import Functions, call_whole
+from scrapy_offparse import _setup
+from scrapy_offparse._callbacks.functions import Functions, call_whole
 from scrapy_offparse._marks import is_async
 from scrapy_offparse._stats import logger
 from scrapy_offparse.middleware import OffloadMiddleware
@@ -18,7 +18,7 @@ from scrapy_offparse.middleware import OffloadMiddleware
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_CHECK = "scrapy_offparse._dispatch.setup.MiddlewareCheck"
+_CHECK = "scrapy_offparse._setup.MiddlewareCheck"
 
 
 class OffloadSpider(Spider):
@@ -30,7 +30,7 @@ class OffloadSpider(Spider):
         # Not in update_settings(), where a subclass's custom_settings would replace the entry.
         if not crawler.settings.frozen:
             _enable_check(crawler.settings)
-        elif problem := setup.missing_middleware(crawler):  # as in "scrapy shell"
+        elif problem := _setup.missing_middleware(crawler):  # as in "scrapy shell"
             logger.warning(problem)
         return spider
 

@@ -84,7 +84,7 @@ class Script(Base):
         print(os.getpid(), file=open("pid", "w"))
 """
 FRESH = """
-from scrapy_offparse._process.parent import forking
+from scrapy_offparse._workers.pool import forking
 forking.is_possible = lambda: False
 """
 LAUNCH = """

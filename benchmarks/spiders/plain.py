@@ -215,7 +215,7 @@ class Sleeping(Spider):
     def __init__(self, **arguments):
         """A job that sleeps would stay on the reactor, so this crawl's workers let that pass."""
         super().__init__(**arguments)
-        effects = import_module("scrapy_offparse._process.worker.effects")
+        effects = import_module("scrapy_offparse._workers.inside.outside")
         effects._COMPUTING += ("time.sleep",)
         seal = import_module("scrapy_offparse._compat.seal")
         seal._HARMLESS.update(clock_nanosleep=(230, 115), pselect6=(270, 72))

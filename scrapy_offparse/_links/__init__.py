@@ -1,1 +1,1 @@
-"""Link extraction."""
+"""Fast links, and duplicate requests that are dropped before they are built."""

@@ -16,7 +16,7 @@ from scrapy.utils.response import get_base_url
 from scrapy_offparse._compat import http, requests
 from scrapy_offparse._links.extraction import extract_links
 from scrapy_offparse._links.urls import PageUrls
-from scrapy_offparse._threads import trees
+from scrapy_offparse._trees import parsing
 
 _PLAIN_ARGUMENTS = frozenset({"callback", "errback", "meta", "encoding", "priority", "dont_filter"})
 
@@ -49,7 +49,7 @@ class QuickResponse(HtmlResponse):
     @property
     def selector(self) -> Selector:
         # From the bytes, where that gives the same tree: encoding the text again takes a while.
-        if http.cached_selector(self) is None and (root := trees.parse(self)) is not None:
+        if http.cached_selector(self) is None and (root := parsing.parse(self)) is not None:
             selector = Selector(root=root, type="html")
             selector.response = self
             http.cache_selector(self, selector)

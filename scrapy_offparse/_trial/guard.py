@@ -18,10 +18,10 @@ from typing import Any, NoReturn
 from scrapy import Spider
 from scrapy.utils.misc import load_object
 
-from scrapy_offparse._analysis import origins
-from scrapy_offparse._process.worker.effects import HARMLESS_EVENTS, WORDS, only_reads
+from scrapy_offparse._guards.code import origins
 from scrapy_offparse._reasons import site_of
 from scrapy_offparse._trial.unseen import Reading
+from scrapy_offparse._workers.inside.outside import HARMLESS_EVENTS, WORDS, only_reads
 
 
 class StoreGuard:

@@ -13,7 +13,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from scrapy_offparse._output.flatten import ADDRESS, flatten
+from scrapy_offparse._guards.output.flatten import ADDRESS, flatten
 from scrapy_offparse._trial.model import DROPPED, FlatOutput, Page
 from scrapy_offparse._trial.recording import NUMBER, UNKNOWN
 

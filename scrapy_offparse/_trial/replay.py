@@ -25,9 +25,9 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from scrapy.utils.misc import build_from_crawler
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._analysis import origins
+from scrapy_offparse._callbacks.stages import find
 from scrapy_offparse._compat import engine, scheduling
-from scrapy_offparse._dispatch.policy.stages import find
+from scrapy_offparse._guards.code import origins
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trial import stages, wire
 from scrapy_offparse._trial.guard import StoreGuard

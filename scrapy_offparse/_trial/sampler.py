@@ -11,7 +11,7 @@ from functools import cache, partial
 from types import CodeType, FrameType
 from typing import Any
 
-from scrapy_offparse._analysis import members, origins
+from scrapy_offparse._guards.code import members, origins
 from scrapy_offparse._trial.model import DOWNLOADS, FEEDS, LOGGING, OURS, RULES, SCRAPY, Part
 
 _INTERVAL = 0.001
@@ -23,7 +23,7 @@ _POLLS = ("doPoll", "doSelect", "doKEvent", "doIteration")
 _BY_MODULE: list[tuple[tuple[str, ...], Part | None]] = [
     (("logging", "scrapy.logformatter"), LOGGING),
     (("scrapy.extensions.feedexport", "scrapy.exporters"), FEEDS),
-    (("scrapy.spiders.crawl", "scrapy_offparse._dispatch.run.rules"), RULES),
+    (("scrapy.spiders.crawl", "scrapy_offparse._links.rules"), RULES),
     (("scrapy.downloadermiddlewares.offsite",), SCRAPY),
     (("scrapy.core.downloader", "scrapy.downloadermiddlewares"), DOWNLOADS),
     (("twisted.web", "twisted.internet.tcp", "twisted.protocols"), DOWNLOADS),

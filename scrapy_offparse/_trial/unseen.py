@@ -11,12 +11,12 @@ from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
 
-from scrapy_offparse._analysis import hazards, libraries, members, origins
-from scrapy_offparse._analysis.kinds import ATOMS
-from scrapy_offparse._analysis.sites import read
+from scrapy_offparse._guards.code import compiled, hazards, members, origins
+from scrapy_offparse._guards.code.kinds import ATOMS
+from scrapy_offparse._guards.code.sites import read
 from scrapy_offparse._marks import IN_WORKER, mark_of
-from scrapy_offparse._process.parent import forking
 from scrapy_offparse._reasons import Cause, site_of
+from scrapy_offparse._workers.pool import forking
 
 # What these are given runs later, with no frame of the stage's on the stack.
 _DEFERRING = (
@@ -123,7 +123,7 @@ class Reading:
 def _objection_to(module: str) -> str | None:
     if f"{module}.".startswith(_DEFERRING):
         return f"uses {module}, which can act for it later"
-    reason = libraries.objection_to(str(module))
+    reason = compiled.objection_to(str(module))
     return reason and reason.detail
 
 

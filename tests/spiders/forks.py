@@ -25,7 +25,7 @@ from scrapy.core.engine import ExecutionEngine
 
 from scrapy_offparse import OffloadSpider, _tuning, in_worker
 from scrapy_offparse._compat import seal
-from scrapy_offparse._process.wire import channel
+from scrapy_offparse._workers.wire import channel
 from tests.exactness.spiders.base import Laps, told
 from tests.spiders.common import Titles, compute, item
 

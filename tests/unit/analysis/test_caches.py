@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_offparse._analysis.caches import results_to_send
+from scrapy_offparse._guards.code.caches import results_to_send
 
 SOURCE = """
 import functools, re, time

@@ -3,7 +3,7 @@ from types import FunctionType
 import pytest
 
 from scrapy_offparse import on_reactor
-from scrapy_offparse._analysis.hazards import in_function, without_a_seal
+from scrapy_offparse._guards.code.hazards import in_function, without_a_seal
 from scrapy_offparse._reasons import Cause
 
 HEAD = """import io, os, signal, sys; from lxml import etree

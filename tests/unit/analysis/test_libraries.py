@@ -6,7 +6,7 @@ from types import ModuleType
 
 import pytest
 
-from scrapy_offparse._analysis import libraries
+from scrapy_offparse._guards.code import compiled
 from scrapy_offparse._reasons import Cause
 
 
@@ -19,38 +19,38 @@ def install(monkeypatch):
         return made
 
     # These are keyed by the number of modules, which repeats when tests take theirs out again.
-    libraries._packages.cache_clear()
-    libraries._unknown_behind.cache_clear()
-    libraries._behind.cache_clear()
-    libraries._compiled_objects.cache_clear()
+    compiled._packages.cache_clear()
+    compiled._unknown_behind.cache_clear()
+    compiled._behind.cache_clear()
+    compiled._compiled_objects.cache_clear()
     return module
 
 
 @pytest.mark.parametrize("name", ["json", "os.path", "lxml.etree", "numpy", "abc123__mypyc"])
 def test_known_code_is_trusted(name):
-    assert libraries.objection_to(name) is None
+    assert compiled.objection_to(name) is None
 
 
 @pytest.mark.parametrize("name", ["psycopg2.extras", "sqlalchemy", "dbm", "shelve"])
 def test_a_driver_is_refused_before_it_is_imported(name):
-    reason = libraries.objection_to(name)
+    reason = compiled.objection_to(name)
     assert reason.cause is Cause.EFFECT
     assert f"uses {name.partition('.')[0]}," in reason.detail
 
 
 def test_an_unknown_library_is_trusted_until_it_loads_compiled_code(install):
     install("unknown_a", helper=sys.modules["lxml.etree"])
-    assert libraries.objection_to_package("unknown_a") is None
+    assert compiled.objection_to_package("unknown_a") is None
     install("unknown_a._speedups", EXTENSION_SUFFIXES[0])
-    assert "uses unknown_a," in libraries.objection_to_package("unknown_a").detail
+    assert "uses unknown_a," in compiled.objection_to_package("unknown_a").detail
 
 
 def test_compiled_code_is_found_behind_other_libraries(install):
     install("unknown_native", EXTENSION_SUFFIXES[0])
     middle = install("unknown_middle", Handle=type("Handle", (), {"__module__": "unknown_native"}))
     middle.front = install("unknown_front", middle=middle)
-    assert "uses unknown_native," in libraries.objection_to_package("unknown_front").detail
-    assert libraries.objection_to("unknown_front") is None
+    assert "uses unknown_native," in compiled.objection_to_package("unknown_front").detail
+    assert compiled.objection_to("unknown_front") is None
 
 
 def test_a_value_is_judged_by_what_it_can_call(install):
@@ -61,7 +61,7 @@ def test_a_value_is_judged_by_what_it_can_call(install):
     exec("def opens(): Handle()\ndef calls(): opens()\ndef asks(): native, dumps", front)
 
     def objection(value):
-        return libraries.objection_to_value(value, lambda each: each is native, {})
+        return compiled.objection_to_value(value, lambda each: each is native, {})
 
     assert objection(front["asks"]) is None
     for value in (front["calls"], {"held": [handle()]}):

@@ -1,8 +1,8 @@
 import sys
 
-from scrapy_offparse._analysis.mentions import mentioned, values_named_by
-from scrapy_offparse._analysis.sites import Use
-from scrapy_offparse._state.sizes import entries_in
+from scrapy_offparse._guards.code.mentions import mentioned, values_named_by
+from scrapy_offparse._guards.code.sites import Use
+from scrapy_offparse._guards.state.sizes import entries_in
 
 neighbour = sys.modules[__name__]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_offparse._analysis.sites import Use, read
+from scrapy_offparse._guards.code.sites import Use, read
 
 
 def uses(function, name):

@@ -18,7 +18,7 @@ from scrapy.utils.request import fingerprint
 from scrapy_offparse._compat import http, links, requests, scheduling
 from scrapy_offparse._compat.patches import Route
 from scrapy_offparse._links import following, quick
-from scrapy_offparse._threads import trees
+from scrapy_offparse._trees import parsing
 
 SCHEDULING = scheduling.route([])
 TARGETS = {
@@ -119,7 +119,9 @@ PARSER_PATCHES = {
 @pytest.mark.parametrize("name", PARSER_PATCHES)
 def test_a_patch_holds_for_a_tree_that_was_built_before_it(name):
     early, unpatched = page(), page().selector.get()
-    assert trees.build(early, trees.source_of(early), None, trees.TreeUsage(deque())) is not None
+    assert (
+        parsing.build(early, parsing.source_of(early), None, parsing.TreeUsage(deque())) is not None
+    )
     with PARSER_PATCHES[name]():
         stock = page().selector.get()
         assert (

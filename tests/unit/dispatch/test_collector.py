@@ -9,7 +9,7 @@ from tests.crawling import python
 
 PRELUDE = """
 import gc, weakref
-from scrapy_offparse._dispatch import collector
+from scrapy_offparse._savings import collector
 
 class Cycle:
     def __init__(self, rows=0):

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._dispatch.summary import closing_line
 from scrapy_offparse._stats import Reporter
+from scrapy_offparse._summary import closing_line
 
 
 @pytest.mark.parametrize(("ours", "net"), [(1, "saved about 2.00 s"), (5, "lost about 2.00 s")])

@@ -7,8 +7,8 @@ from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
-from scrapy_offparse._output.recording import without_loop
-from scrapy_offparse._output.references import are_held
+from scrapy_offparse._guards.output.references import are_held
+from scrapy_offparse._recording import without_loop
 
 URL = "http://127.0.0.1/"
 

@@ -3,10 +3,10 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._state import tables
-from scrapy_offparse._state.changes import Writes, commit
-from scrapy_offparse._state.places import ABSENT, SPIDER
-from scrapy_offparse._state.watch import Edit
+from scrapy_offparse._guards.state import tables
+from scrapy_offparse._guards.state.changes import Writes, commit
+from scrapy_offparse._guards.state.places import ABSENT, SPIDER
+from scrapy_offparse._guards.state.watch import Edit
 
 
 def writes(**parts):

@@ -5,8 +5,7 @@ from types import ModuleType
 import pytest
 
 from scrapy_offparse._compat import memory
-from scrapy_offparse._state import library_watch
-from scrapy_offparse._state.library_watch import LibraryWatch, first_difference
+from scrapy_offparse._guards.libraries.digests import LibraryWatch, first_difference
 
 SOURCE = """
 class Till:
@@ -60,7 +59,7 @@ def test_changes_that_are_undone_soon_stop_costing_an_image(library, monkeypatch
         exec("RATE = 21; RATE = 19", vars(library))
         assert watch.state(NAMES).digests is before
         if turn == 2:
-            monkeypatch.delattr(library_watch, "LibraryImage")
+            monkeypatch.delattr(digests, "LibraryImage")
 
 
 @pytest.mark.parametrize("change", ["ROWS[700]['n'] = 0", "ROWS[5]['tags'] = []", "ROWS.pop()"])

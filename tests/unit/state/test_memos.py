@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_offparse._state.proxies import TableProxy
+from scrapy_offparse._guards.state.proxies import TableProxy
 
 
 class WholeIsNeeded(Exception):

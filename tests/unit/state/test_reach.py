@@ -1,8 +1,8 @@
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_offparse._state.places import SETTINGS, SPIDER
-from scrapy_offparse._state.reach import Reach
+from scrapy_offparse._guards.code.reach import Reach
+from scrapy_offparse._guards.state.places import SETTINGS, SPIDER
 
 SOURCE = """
     import scrapy

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from scrapy_offparse._state.sizes import entries_in
+from scrapy_offparse._guards.state.sizes import entries_in
 
 
 @dataclass

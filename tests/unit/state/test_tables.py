@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._state import tables
-from scrapy_offparse._state.proxies import CounterProxy, TableProxy
+from scrapy_offparse._guards.state import tables
+from scrapy_offparse._guards.state.proxies import CounterProxy, TableProxy
 
 # Each is a line of its own, since a proxy looks its caller's line up in the source.
 SOURCE = """

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._state.watch import Edit, Watch, apply
+from scrapy_offparse._guards.state.watch import Edit, Watch, apply
 
 
 class Plain:

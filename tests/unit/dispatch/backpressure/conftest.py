@@ -7,7 +7,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from scrapy_offparse._config import Config
-from scrapy_offparse._dispatch.backpressure import budget, hosts, turns
+from scrapy_offparse._trees import budget, hosts, turns
 
 
 class Task:

@@ -1,7 +1,7 @@
 import itertools
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._dispatch.backpressure.budget import (
+from scrapy_offparse._trees.budget import (
     _JOBS_PER_WORKER,
     _MOST_STEPS,
     _TURNS_TO_SCHEDULER,

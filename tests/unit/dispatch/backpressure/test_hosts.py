@@ -5,7 +5,7 @@ from scrapy import Request, signals
 from scrapy.settings import Settings
 from scrapy.signalmanager import SignalManager
 
-from scrapy_offparse._dispatch.backpressure.hosts import HostQueues
+from scrapy_offparse._trees.hosts import HostQueues
 
 
 class Downloader:

@@ -1,4 +1,4 @@
-from scrapy_offparse._dispatch.backpressure.turns import Turns, next_turn
+from scrapy_offparse._trees.turns import Turns, next_turn
 
 
 def test_next_turn_waits_for_one_turn(loop):

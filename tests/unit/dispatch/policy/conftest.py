@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._dispatch.policy import costs, state_cost, timing
+from scrapy_offparse._callbacks import stopwatch
+from scrapy_offparse._workers import costs, state_cost
 
 
 @pytest.fixture(autouse=True)
@@ -19,5 +20,5 @@ def clock(monkeypatch):
     time = SimpleNamespace(monotonic=wall, process_time=cpu, thread_time=cpu)
     monkeypatch.setattr(costs, "time", time)
     monkeypatch.setattr(state_cost, "time", time)
-    monkeypatch.setattr(timing, "perf_counter", wall)
+    monkeypatch.setattr(stopwatch, "perf_counter", wall)
     return clock

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_offparse._dispatch.policy.costs import Costs, Load
+from scrapy_offparse._workers.costs import Costs, Load
 
 SIZE = 50_000
 

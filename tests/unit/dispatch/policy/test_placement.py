@@ -5,11 +5,11 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
+from scrapy_offparse._callbacks.plan import Where
+from scrapy_offparse._callbacks.stages import describe
 from scrapy_offparse._config import Config
-from scrapy_offparse._dispatch.policy.placement import Placement
-from scrapy_offparse._dispatch.policy.plan import Where
-from scrapy_offparse._dispatch.policy.stages import describe
 from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._workers.policy import Placement
 
 SOURCE = """
     import scrapy

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_offparse._dispatch.policy.plan import Plan, Where
+from scrapy_offparse._callbacks.plan import Plan, Where
 from scrapy_offparse._reasons import Cause, Reason
 
 

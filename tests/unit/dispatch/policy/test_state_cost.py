@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._dispatch.policy.state_cost import StateCost, state_cost_of
+from scrapy_offparse._workers.state_cost import StateCost, state_cost_of
 
 MANY = range(10_000)
 

@@ -4,7 +4,7 @@ import types
 import pytest
 from scrapy import Request
 
-from scrapy_offparse._dispatch.policy.timing import Stopwatch
+from scrapy_offparse._callbacks.stopwatch import Stopwatch
 
 OUTPUTS = [{"a": 1}, Request("http://a.test/")]
 

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._dispatch.policy.history import History
-from scrapy_offparse._dispatch.run import checker
-from scrapy_offparse._process.wire.messages import Report
+from scrapy_offparse._workers.checks import checker
+from scrapy_offparse._workers.history import History
+from scrapy_offparse._workers.wire.messages import Report
 
 
 @pytest.fixture(autouse=True)

@@ -3,13 +3,13 @@ from types import SimpleNamespace
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_offparse._process.parent.commit import ReadSet, commit
-from scrapy_offparse._process.parent.side import ParentSide
-from scrapy_offparse._process.parent.snapshots import SnapshotCache
-from scrapy_offparse._process.wire import pickling
-from scrapy_offparse._process.wire.messages import CALL, Done, Report
-from scrapy_offparse._state.changes import Writes
-from scrapy_offparse._state.places import SPIDER
+from scrapy_offparse._guards.state.changes import Writes
+from scrapy_offparse._guards.state.places import SPIDER
+from scrapy_offparse._workers.sending.commit import ReadSet, commit
+from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
+from scrapy_offparse._workers.wire import pickling
+from scrapy_offparse._workers.wire.messages import CALL, Done, Report
 
 SOURCE = """
     import scrapy

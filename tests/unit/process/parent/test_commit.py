@@ -1,10 +1,10 @@
 import pytest
 
-from scrapy_offparse._process.parent.commit import Conflict
-from scrapy_offparse._process.wire.messages import CALL, Done, Refused
+from scrapy_offparse._guards.state.tables import ADD, PUT, Entry, TableReads
+from scrapy_offparse._guards.state.watch import Edit
 from scrapy_offparse._reasons import Cause
-from scrapy_offparse._state.tables import ADD, PUT, Entry, TableReads
-from scrapy_offparse._state.watch import Edit
+from scrapy_offparse._workers.sending.commit import Conflict
+from scrapy_offparse._workers.wire.messages import CALL, Done, Refused
 
 
 def using(token, *, present=None, entries=(), written=()):

@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from scrapy_offparse._process.parent.mirrors import Mirror
-from scrapy_offparse._process.parent.supervision import Supervised
-from scrapy_offparse._process.worker.store import Store
+from scrapy_offparse._workers.inside.store import Store
+from scrapy_offparse._workers.pool.supervision import Supervised
+from scrapy_offparse._workers.sending.mirrors import Mirror
 
 
 class Follower:

@@ -6,10 +6,10 @@ from queue import SimpleQueue
 import pytest
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._process.parent import pool as pools
-from scrapy_offparse._process.parent.jobs import End, Job, Shared
-from scrapy_offparse._process.parent.pool import Pool
-from scrapy_offparse._process.wire import channel
+from scrapy_offparse._workers.pool import queueing as pools
+from scrapy_offparse._workers.pool.jobs import End, Job, Shared
+from scrapy_offparse._workers.pool.queueing import Pool
+from scrapy_offparse._workers.wire import channel
 from tests.crawling import wait_until
 
 
@@ -217,33 +217,3 @@ def test_a_job_that_no_worker_lives_to_begin_is_not_blamed(start):
 
     (job,), ends = start(child=Mayfly).run(b"a")
     assert (ends, job.deaths) == ([End.BROKEN], [])
-
-
-def test_pools_take_turns_at_the_only_cpu(start, monkeypatch):
-    monkeypatch.setattr(_tuning, "TURN", 0.2)
-    alive, counts = set(), []
-
-    class Counted(ScriptedChild):
-        def __init__(self):
-            super().__init__()
-            alive.add(self)
-            counts.append(len(alive))
-
-        def reap(self):
-            alive.remove(self)
-            return "exit status 0"
-
-    benches = [start(child=Counted, shares_cpus=True) for _ in range(3)]
-    for _ in range(2):
-        jobs = [bench.submit(b"a") for bench in benches]
-        assert list(map(Bench.end_of, benches, jobs)) == [End.DONE] * 3
-    assert set(counts) == {1}
-    assert {event for bench in benches for event in bench.events} == {"started"}
-
-
-def test_another_pools_endless_job_holds_no_page_for_good(start, monkeypatch):
-    monkeypatch.setattr(_tuning, "WAIT_FOR_SLOW_WORKER", 0.3)
-    first = start(shares_cpus=True)
-    wait_until(lambda: first.pool.ready)
-    first.submit(b"hang")
-    assert start(shares_cpus=True).run(b"a")[1] == [End.NOT_RUN]

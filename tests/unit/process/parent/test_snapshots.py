@@ -2,12 +2,12 @@ import threading
 
 import pytest
 
-from scrapy_offparse._process.parent import snapshots
-from scrapy_offparse._process.parent.snapshot import is_equal_atom
-from scrapy_offparse._process.wire.messages import CounterRef, ModuleName, TableRef, Unsendable
+from scrapy_offparse._guards.state.places import SETTINGS
+from scrapy_offparse._guards.stopping import NeedsReactor
 from scrapy_offparse._reasons import Cause
-from scrapy_offparse._state.places import SETTINGS
-from scrapy_offparse._state.stopping import NeedsReactor
+from scrapy_offparse._workers.sending import snapshot_cache
+from scrapy_offparse._workers.sending.snapshot import is_equal_atom
+from scrapy_offparse._workers.wire.messages import CounterRef, ModuleName, TableRef, Unsendable
 
 
 def kept(stage):
@@ -72,7 +72,7 @@ def test_each_job_gets_a_counters_current_value(stage):
 
 
 def test_a_place_that_keeps_changing_goes_with_each_job(stage):
-    for limit in range(10, 11 + snapshots._CHANGES_TO_BE_VOLATILE):
+    for limit in range(10, 11 + snapshot_cache._CHANGES_TO_BE_VOLATILE):
         stage.owner.limit = limit
         before = kept(stage)
     stage.owner.limit = 99
@@ -81,7 +81,7 @@ def test_a_place_that_keeps_changing_goes_with_each_job(stage):
 
 
 def quieten(stage):
-    for _ in range(snapshots._QUIET_JOBS + 2):
+    for _ in range(snapshot_cache._QUIET_JOBS + 2):
         kept(stage)
 
 
@@ -89,7 +89,7 @@ def test_a_quiet_snapshot_is_trusted_but_still_looked_at_now_and_then(stage):
     quieten(stage)
     before, stage.owner.limit = kept(stage), 4
     assert kept(stage) is before and stage.cache.was_trusted
-    assert any(kept(stage) is not before for _ in range(snapshots._JOBS_PER_LOOK))
+    assert any(kept(stage) is not before for _ in range(snapshot_cache._JOBS_PER_LOOK))
 
 
 @pytest.mark.parametrize("is_marked", [False, True], ids=["distrusted", "marked"])
@@ -115,7 +115,7 @@ def test_a_value_that_cannot_travel_is_left_out_until_it_is_replaced(stage):
 
 
 def test_the_largest_value_is_left_out_of_a_snapshot_that_is_too_large(stage, monkeypatch):
-    monkeypatch.setattr(snapshots, "_LARGEST", 100_000)
+    monkeypatch.setattr(snapshot_cache, "_LARGEST", 100_000)
     stage.owner.limit, stage.owner.rows = "x" * 90_000, ["y" * 20_000]
     sent = stage.sent()
     assert "too large" in sent[stage.place("limit")].reason.detail

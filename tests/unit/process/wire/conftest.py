@@ -4,8 +4,8 @@ import pytest
 from scrapy import Spider
 from scrapy.settings import Settings
 
-from scrapy_offparse._process.parent.side import ParentSide
-from scrapy_offparse._state.places import SPIDER
+from scrapy_offparse._guards.state.places import SPIDER
+from scrapy_offparse._workers.sending.crawl_side import ParentSide
 
 
 class Shop(Spider):

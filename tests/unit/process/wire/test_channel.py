@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from scrapy_offparse._process.wire import channel
+from scrapy_offparse._workers.wire import channel
 
 
 def test_messages_keep_their_parts_and_their_order():

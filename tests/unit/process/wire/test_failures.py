@@ -5,8 +5,8 @@ import traceback
 
 import pytest
 
-from scrapy_offparse._process.wire.failures import portable
-from scrapy_offparse._process.wire.pickling import pack, unpack
+from scrapy_offparse._workers.wire.exceptions import portable
+from scrapy_offparse._workers.wire.pickling import pack, unpack
 
 
 class Picky(ValueError):

@@ -15,7 +15,9 @@ import pytest
 from scrapy import Field, Item, Request
 from scrapy.http import HtmlResponse
 
-from scrapy_offparse._process.wire.pickling import (
+from scrapy_offparse._guards.stopping import NeedsReactor, refusals
+from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._workers.wire.pickling import (
     CannotCopy,
     Known,
     RefusedCode,
@@ -23,8 +25,6 @@ from scrapy_offparse._process.wire.pickling import (
     pack,
     unpack,
 )
-from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._state.stopping import NeedsReactor, refusals
 
 SHELL = Reason(Cause.EFFECT, "opens a shell")
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_offparse._process.wire import plain
-from scrapy_offparse._state.places import ABSENT
+from scrapy_offparse._guards.state.places import ABSENT
+from scrapy_offparse._workers.wire import plain
 
 VALUES = [
     *(None, True, 1.5, b"a", {"a": [1, (2, {3})]}, frozenset({1}), ABSENT, range(3)),

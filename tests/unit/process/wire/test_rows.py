@@ -6,10 +6,10 @@ from scrapy import Request
 from scrapy.http import JsonRequest
 from scrapy.utils.request import fingerprint
 
+from scrapy_offparse._links.rows import Tabulator
 from scrapy_offparse._links.urls import host_if_canonical
-from scrapy_offparse._output.recording import Recording
-from scrapy_offparse._process.wire.pickling import pack, unpack
-from scrapy_offparse._process.wire.rows import Tabulator
+from scrapy_offparse._recording import Recording
+from scrapy_offparse._workers.wire.pickling import pack, unpack
 
 URL = "http://a.test/a?b=1&a=2"
 TEXT = etree.fromstring("<a>text</a>").xpath("string()")

@@ -1,0 +1,1 @@
+"""Takes callbacks over from Scrapy. `pages` tells a page's story."""

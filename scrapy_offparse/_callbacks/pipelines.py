@@ -1,0 +1,107 @@
+"""Stands before the pipelines, and takes each item past those that have had it in a worker."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from scrapy.crawler import Crawler
+
+from scrapy_offparse._callbacks.functions import Functions
+from scrapy_offparse._callbacks.stopwatch import Stopwatch
+from scrapy_offparse._compat import scraper
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._recording import Processed
+from scrapy_offparse._stats import Reporter
+from scrapy_offparse._workers.project import Later
+
+Handler = Callable[[], Awaitable[Any]]
+_ALL_TIMED, _THEN_ONE_IN = 64, 32
+
+
+class Pipelines:
+    def __init__(
+        self, crawler: Crawler, stages: Sequence[Later], functions: Functions, *, is_timed: bool
+    ) -> None:
+        self._stages = stages
+        self._spider = crawler.spider
+        self._functions = functions
+        self._is_timed = is_timed
+        hooks = [stage.entry for stage in stages]
+        self._each = [scraper.processor_for(crawler, [hook]) for hook in hooks]
+        self._from = [scraper.processor_for(crawler, hooks[n:]) for n in range(len(hooks) + 1)]
+        self._last_marked = max((n for n, each in enumerate(stages) if each.is_marked), default=-1)
+        self._expected: dict[int, deque[tuple[Any, Handler, int]]] = {}
+        self._entered = [0] * (len(stages) + 1)
+        """How many items have started at each pipeline, on the reactor."""
+        if stages:
+            scraper.replace_processor(crawler, self._process)
+
+    def expect(self, item: Any, handler: Handler, done: int) -> None:
+        """When Scrapy brings the item, ``handler`` stands for the first ``done`` pipelines."""
+        self._expected.setdefault(id(item), deque()).append((item, handler, done))
+
+    def unwrap(self, outputs: Iterator[Any], done: int) -> Iterator[Any]:
+        for output in outputs:
+            if type(output) is Processed:
+                self.expect(output.item, partial(_repeat, output), done)
+                output = output.item
+            yield output
+
+    def note_losses(self, reporter: Reporter) -> None:
+        """What each pipeline that has stayed has cost, for the closing line."""
+        items, first = 0, ""
+        for stage, entered in zip(self._stages, self._entered, strict=False):
+            items += entered
+            reason = reporter.stages_staying.get(stage.name) or stage.obstacle
+            if stage.is_marked or (reason and reason.cause is Cause.CHEAP):
+                continue
+            if reason or first:
+                reporter.losses[f"{stage.name} {reason or f'comes after {first}'}"] += (
+                    items * stage.seconds
+                )
+                first = first or stage.name
+
+    async def through(self, item: Any, number: int) -> Any:
+        """Runs one pipeline alone."""
+        return await self._timed(number, item)
+
+    async def _process(self, item: Any) -> Any:
+        start = 0
+        if expected := self._expected.get(id(item)):
+            _, handler, start = expected.popleft()
+            if not expected:
+                del self._expected[id(item)]
+            item = await handler()
+        entered = self._entered[start] = self._entered[start] + 1
+        if start == len(self._stages):
+            return item
+        is_sample = self._is_timed and (entered <= _ALL_TIMED or not entered % _THEN_ONE_IN)
+        if not is_sample and start > self._last_marked:
+            return await self._from[start](item)
+        for number, stage in enumerate(self._stages[start:], start):
+            item = await (
+                self._marked(stage, item) if stage.is_marked else self._timed(number, item)
+            )
+        return item
+
+    async def _timed(self, number: int, item: Any) -> Any:
+        watch = Stopwatch(lambda _: None)
+        try:
+            return await watch.wait_for(self._each[number](item))
+        finally:
+            self._stages[number].note(watch.seconds)
+
+    def _marked(self, stage: Later, item: Any) -> Awaitable[Any]:
+        arguments = (item, self._spider) if stage.step.takes_spider else (item,)
+        return self._functions.process_item(stage, arguments)
+
+
+async def _repeat(processed: Processed) -> Any:
+    for function, args in processed.effects:
+        function(*args)
+    if processed.dropped:
+        raise processed.dropped
+    return processed.result

@@ -1,1 +1,0 @@
-"""The hand-off from Scrapy: decides where a callback runs, and runs it there."""

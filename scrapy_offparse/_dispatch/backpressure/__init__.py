@@ -1,1 +1,0 @@
-"""Keeps a crawl from running ahead of the pools."""

@@ -1,1 +1,0 @@
-"""Where Scrapy hands a response over."""

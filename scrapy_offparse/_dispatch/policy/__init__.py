@@ -1,1 +1,0 @@
-"""Measures, and decides where each stage runs."""

@@ -1,0 +1,260 @@
+"""Reads code: which names a function mentions, on which lines, and what it does with them there.
+
+Without the source, or where it doesn't match, every use counts as `Use.OTHER`.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import enum
+import linecache
+from collections import defaultdict
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from scrapy_offparse._guards.code.kinds import has_identity
+from scrapy_offparse._guards.code.origins import code_objects
+
+
+class Use(enum.Flag):
+    NONE = 0
+    STORE = enum.auto()
+    ADD = enum.auto()
+    """``x += 1`` or ``x = x + 1``: the sum goes nowhere else."""
+    ADD_AT = enum.auto()
+    """The same for one entry, also as ``x[key] = x.get(key, 0) + 1``."""
+    LOOK = enum.auto()
+    """Reads one entry, or the length."""
+    PUT = enum.auto()
+    """Adds, replaces or removes entries."""
+    CALL = enum.auto()
+    OTHER = enum.auto()
+    """The value may go anywhere."""
+
+
+BY_ENTRY = Use.ADD_AT | Use.LOOK | Use.PUT
+WRITES = Use.STORE | Use.ADD | Use.ADD_AT | Use.PUT
+_METHODS = {
+    "get": Use.LOOK,
+    **dict.fromkeys(("add", "append", "discard", "extend", "update"), Use.PUT),
+    **dict.fromkeys(("pop", "remove", "setdefault"), Use.LOOK | Use.PUT),
+}
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("CALL_FUNCTION", "PRECALL", "CALL")
+_SELVES = ("self", "cls", "spider")
+
+
+class Mention(NamedTuple):
+    name: str
+    code: CodeType
+    line: int | None
+    is_global: bool
+    on_self: bool
+    """Whether it may be an attribute of the spider, going by the name of what has it."""
+    use: Use
+    is_own: bool
+    """Whether only ``self`` has it."""
+
+
+class Facts(NamedTuple):
+    mentions: list[Mention]
+    names: frozenset[str]
+    """Every global, attribute and imported name."""
+    globals: frozenset[str]
+    strings: frozenset[str]
+    imports: frozenset[tuple[str, int]]
+    """Module and level of each import inside the function."""
+    tests_identity: bool
+    """Whether it may tell an object from an equal one."""
+
+
+class _File(NamedTuple):
+    uses: dict[tuple[int | None, str, bool], Use]
+    """By line, name, and whether that is a variable's and not an attribute's."""
+    on_self: set[tuple[int | None, str]]
+    on_others: set[tuple[int | None, str]]
+
+
+def read(function: FunctionType) -> Facts:
+    code = function.__code__
+    linecache.getlines(code.co_filename, function.__globals__)  # asks an egg's loader if need be
+    return _read(code, code.co_filename)
+
+
+@lru_cache(maxsize=4096)
+def _read(code: CodeType, filename: str) -> Facts:
+    source, codes = _source(filename), list(code_objects(code))
+    mentions, imports, tests_identity = [], set(), False
+    for inner in codes:
+        lines = {at: line for start, end, line in inner.co_lines() for at in range(start, end, 2)}
+        steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+        for index, step in enumerate(steps):
+            is_global = step.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))
+            if is_global or step.opname.endswith(("_ATTR", "LOAD_METHOD")):
+                key = line, name = lines.get(step.offset), step.argval
+                use = source.uses.get((line, name, is_global), Use.OTHER)
+                on_self = key in source.on_self
+                is_own = on_self and key not in source.on_others
+                mentions.append(Mention(name, inner, line, is_global, on_self, use, is_own))
+                tests_identity |= name == "id" if is_global else name in ("is_", "is_not")
+            elif step.opname == "IS_OP":
+                other = steps[index - 1]
+                tests_identity |= other.opname != "LOAD_CONST" or has_identity(other.argval)
+            elif step.opname == "IMPORT_NAME":
+                level = steps[index - 2].argval
+                imports.add((step.argval, level if isinstance(level, int) else 0))
+    return Facts(
+        mentions,
+        frozenset(name for inner in codes for name in inner.co_names),
+        frozenset(mention.name for mention in mentions if mention.is_global),
+        frozenset(c for inner in codes for c in inner.co_consts if type(c) is str),
+        frozenset(imports),
+        tests_identity,
+    )
+
+
+def use_on_line(frame: FrameType, name: str, *, or_global: bool = False) -> Use:
+    """What the running line does with attributes of that name."""
+    uses, line = _source(frame.f_code.co_filename).uses, frame.f_lineno
+    use = uses.get((line, name, False), Use.NONE)
+    return (use | uses.get((line, name, True), Use.NONE) if or_global else use) or Use.OTHER
+
+
+_MOST_SITES_KEPT = 10_000
+_uses_at: dict[tuple[int, int, str], tuple[CodeType, Use]] = {}
+
+
+def use_of_attribute(frame: FrameType, name: str) -> Use:
+    """What a frame will do with the attribute that it is reading. ``getattr()`` doesn't tell."""
+    code = frame.f_code
+    key = id(code), frame.f_lasti, name  # hashing code takes long
+    if not (found := _uses_at.get(key)):
+        if len(_uses_at) >= _MOST_SITES_KEPT:
+            _uses_at.clear()
+        is_read = _attribute_reads(code).get(frame.f_lasti) == name
+        found = _uses_at[key] = code, use_on_line(frame, name) if is_read else Use.OTHER
+    return found[1]
+
+
+@lru_cache(maxsize=1024)
+def _attribute_reads(code: CodeType) -> dict[int, str]:
+    steps = dis.get_instructions(code)
+    return {step.offset: step.argval for step in steps if step.opname in _ATTRIBUTE_READS}
+
+
+def is_sorting(frame: FrameType) -> bool:
+    """Whether a frame is in ``sorted(name)`` or ``sorted(name.attribute)``, which has no key."""
+    return "sorted" not in frame.f_globals and frame.f_lasti in _sorts(frame.f_code)
+
+
+@lru_cache(maxsize=1024)
+def _sorts(code: CodeType) -> set[int]:
+    steps = [s for s in dis.get_instructions(code) if s.opname not in ("LOAD_ATTR", "PUSH_NULL")]
+    found: set[int] = set()
+    for index, (function, argument) in enumerate(pairwise(steps)):
+        is_sorted = (function.opname, function.argval) == ("LOAD_GLOBAL", "sorted")
+        if is_sorted and argument.opname.startswith("LOAD_") and type(argument.argval) is str:
+            length = 2 if steps[index + 2].opname == "PRECALL" else 1
+            calls = steps[index + 2 : index + 2 + length]
+            found.update(s.offset for s in calls if s.opname in _CALLS and s.arg == 1)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _source(filename: str) -> _File:
+    source = _File(defaultdict(lambda: Use.NONE), set(), set())
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
+        return source
+    parents: dict[ast.AST, Any] = {c: n for n in ast.walk(tree) for c in ast.iter_child_nodes(n)}
+    sums = {part: use for node in parents for part, use in _parts_of_sum(node)}
+    for node, parent in parents.items():
+        if isinstance(node, ast.Name | ast.Attribute):
+            name = node.id if isinstance(node, ast.Name) else node.attr
+            use, extent = _use(node, parent, parents)
+            for line in range(extent.lineno, (extent.end_lineno or extent.lineno) + 1):
+                source.uses[line, name, isinstance(node, ast.Name)] |= sums.get(node, use)
+                if isinstance(node, ast.Attribute) and _is_self(node.value):
+                    source.on_self.add((line, name))
+                if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
+                    source.on_others.add((line, name))
+    return source
+
+
+def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use, ast.expr]:
+    """What is done with a value, and the expression that does it."""
+    outer = parents.get(parent)
+    if not isinstance(node.ctx, ast.Load):
+        return (Use.OTHER if isinstance(parent, ast.AugAssign) else Use.STORE), node
+    match parent:
+        case ast.Subscript(value, index, context) if value is node:
+            if isinstance(index, ast.Slice):
+                return Use.OTHER, node
+            is_blind = isinstance(context, ast.Store) and not isinstance(outer, ast.AugAssign)
+            use = Use.PUT if is_blind else Use.LOOK
+            return (use | Use.PUT if _is_changed(parent, parents) else use), parent
+        case ast.Compare(_, [ast.In() | ast.NotIn()], [container]) if container is node:
+            return Use.LOOK, parent
+        case ast.Call(ast.Name("len"), [argument], []) if argument is node:
+            return Use.LOOK, parent
+        case ast.Call(ast.Name("type") as function, [argument]) if function is node:
+            # Any other use of a type could tell a worker's faster subclass from Scrapy's class.
+            only_named = getattr(outer, "attr", "") in ("__name__", "__qualname__")
+            return (Use.CALL if only_named or _is_self(argument) else Use.OTHER), node
+        case ast.Call(function) if function is node:
+            return Use.CALL, node
+        case ast.Attribute(_, method) if getattr(outer, "func", None) is parent:
+            return _METHODS.get(method, Use.OTHER), outer
+    return Use.OTHER, node
+
+
+def _is_changed(entry: ast.Subscript, parents: Any) -> bool:
+    """Whether an entry, or something inside it, is plainly written to."""
+    match parents.get(entry):
+        case _ if not isinstance(entry.ctx, ast.Load):
+            return True
+        case ast.Subscript(value) as inner if value is entry:
+            return _is_changed(inner, parents)
+        case ast.Attribute(_, method):
+            return Use.PUT in _METHODS.get(method, Use.NONE)
+    return False
+
+
+def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:
+    """If the statement only adds to something, the mentions of that thing."""
+    match node:
+        case ast.AugAssign(target, ast.Add() | ast.Sub(), amount):
+            old: ast.expr = target
+        case ast.Assign([target], ast.BinOp(old, ast.Add() | ast.Sub(), amount)):
+            pass
+        case _:
+            return []
+    text = ast.unparse
+    if isinstance(target, ast.Subscript) and not isinstance(target.slice, ast.Slice):
+        match old:
+            case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, _], []):
+                if (text(table), text(key)) == (text(target.value), text(target.slice)):
+                    return [(table, Use.ADD_AT), (target.value, Use.ADD_AT)]
+    elif text(old) == text(target) and not (isinstance(target, ast.Name) and _may_pause(amount)):
+        has_call = any(isinstance(part, ast.Call) for part in ast.walk(target))
+        if old is target or not has_call:
+            return [(old, Use.ADD), (target, Use.ADD)]
+    return []
+
+
+def _may_pause(amount: ast.expr) -> bool:
+    """Other code may then change the global, which no guard would notice."""
+    return any(isinstance(part, ast.Await | ast.Yield | ast.YieldFrom) for part in ast.walk(amount))
+
+
+def _is_self(node: ast.expr) -> bool:
+    match node:
+        case ast.Name(name):
+            return name in _SELVES
+        case ast.Call(ast.Name("super" | "type")) | ast.Attribute(_, "__class__"):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Treats the libraries that a job runs as state."""

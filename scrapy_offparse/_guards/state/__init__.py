@@ -1,0 +1,1 @@
+"""Live objects: snapshot, compare, commit."""

@@ -1,0 +1,64 @@
+"""Guesses how much there is to copy in a value, from a sample, and without running its code."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+from statistics import median_low
+from typing import Any
+
+from scrapy_offparse._guards.code import origins
+from scrapy_offparse._guards.code.kinds import ATOMS, VALUES
+
+_CONTAINERS = (dict, list, set, frozenset, tuple, deque)
+_PLAIN = (*ATOMS, dict, list, set, frozenset, tuple, bytearray, *VALUES)
+_SAMPLE, _DEPTH, _MOST_VISITS = 16, 12, 2000
+_BYTES_LIKE_AN_ENTRY = 256
+# An array is pickled to be sent, to be watched, and to be checked.
+_PICKLES_OF_AN_ARRAY = 3
+
+
+def entries_in(values: Iterable[object], skip: Iterable[object] = ()) -> int:
+    """Roughly, at any depth. Of libraries' objects only arrays and data frames count."""
+    seen = {id(each): each for each in skip}
+    return sum(_entries(value, seen, _DEPTH) for value in values)
+
+
+def seems_plain(table: object) -> bool:
+    """Whether its first entries are made of builtin containers and immutable values alone."""
+    level = _contents(table)[1]
+    for _ in range(_DEPTH):
+        if any(type(part) not in _PLAIN for part in level):
+            return False
+        level = [part for each in level[:_SAMPLE] for part in _contents(each)[1]]
+    return True
+
+
+def _entries(value: object, seen: dict[int, object], depth: int) -> int:
+    length, parts = _contents(value)
+    if not (length or parts) or id(value) in seen:
+        return 0
+    seen[id(value)] = value
+    if not parts or not depth or len(seen) > _MOST_VISITS:
+        return length
+    sample = [_entries(part, seen, depth - 1) for part in parts]
+    # The median, since an object that all entries share counts in the first of them alone.
+    return length + sum(sample) + max(0, length - len(sample)) * median_low(sample)
+
+
+def _contents(value: Any) -> tuple[int, list[object]]:
+    """The number of its own entries, and some of what it holds."""
+    cls: type = type(value)
+    base: Any = next((base for base in _CONTAINERS if issubclass(cls, base)), None)
+    if base:
+        parts = dict.values(value) if base is dict else base.__iter__(value)
+        return base.__len__(value), list(islice(parts, _SAMPLE))
+    if cls is getattr(sys.modules.get("numpy"), "ndarray", None):
+        size = value.size if value.dtype.hasobject else value.nbytes // _BYTES_LIKE_AN_ENTRY
+        return size * _PICKLES_OF_AN_ARRAY, []
+    module = str(cls.__module__)
+    is_entered = origins.is_user_module(module) or module.partition(".")[0] == "pandas"
+    return 0, gc.get_referents(value) if is_entered and not issubclass(cls, type) else []

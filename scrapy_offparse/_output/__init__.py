@@ -1,1 +1,0 @@
-"""Records a callback's output, sifts it, and plays it back."""

@@ -1,1 +1,0 @@
-"""The crawling process's side of the process pool."""

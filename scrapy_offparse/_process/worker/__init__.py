@@ -1,1 +1,0 @@
-"""Code that runs only in a worker process."""

@@ -1,0 +1,1 @@
+"""Work that every crawl's reactor is spared, with no pool at all."""

@@ -1,1 +1,0 @@
-"""Live objects: snapshot, compare, commit. Knows no pool."""

@@ -1,1 +1,0 @@
-"""Trees in the Twisted thread pool."""

@@ -1,0 +1,78 @@
+"""Decides which pages get their tree from a thread, and has it built."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from scrapy_offparse._compat import http, spiders
+from scrapy_offparse._config import Config
+from scrapy_offparse._machine import usable_cpus
+from scrapy_offparse._stats import Reporter
+from scrapy_offparse._trees import parsing
+from scrapy_offparse._workers.costs import Load
+
+STALLING_SIZE = 1 << 20
+"""A page that takes long enough to parse to hold downloads up."""
+_SPENT_TREES = 16
+# A thread and the reactor take the GIL from each other. That costs more than it saves unless
+# parsing is this large beside the reactor's own work.
+_LEAST_SHARE = 0.4
+
+Builder = Callable[[], float | None]
+
+
+class Prebuilding:
+    def __init__(self, config: Config, reporter: Reporter, load: Load) -> None:
+        self._config = config
+        self._reporter = reporter
+        self._load = load
+        self._spent: deque[Any] = deque(maxlen=_SPENT_TREES)
+        self._usage: dict[Hashable, parsing.TreeUsage] = defaultdict(
+            partial(parsing.TreeUsage, self._spent)
+        )
+        self._parse_seconds = self._parsed_bytes = self._mean_size = 0.0
+        self._has_spare_cpu = usable_cpus() > 1
+
+    def builder(self, key: Hashable, request: Request | None, response: Response) -> Builder | None:
+        """A function, for a pool thread, that gives the response its tree. None if none is due."""
+        usage, size = self._usage[key], len(response.body)
+        if not parsing.is_markup(response):
+            reason = "not_markup"
+        elif http.cached_selector(response) is not None:
+            return None
+        elif size < self._config.min_tree_size:
+            reason = "small"
+        elif request and spiders.is_sitemap_callback(request.callback):
+            reason = "unused"  # known beforehand, which matters since a sitemap may be 50 MB
+        elif not self._config.offload_all and not usage.wants_tree(response):
+            reason = "unused"
+        elif not self._config.offload_all and not self._pays(size):
+            reason = "no_gain"
+        elif not http.PARSING.is_stock():
+            reason = "patched"
+        else:
+            return partial(parsing.build, response, parsing.source_of(response), request, usage)
+        self._reporter.count(f"trees/skipped/{reason}")
+        return None
+
+    def _pays(self, size: int) -> bool:
+        self._mean_size += (size - self._mean_size) / 16 if self._mean_size else size
+        if size >= STALLING_SIZE or not self._load.is_busy or not self._parsed_bytes:
+            return True
+        parse = self._mean_size * self._parse_seconds / self._parsed_bytes
+        return self._has_spare_cpu and parse > _LEAST_SHARE * self._load.seconds_per_page
+
+    def count(self, seconds: float | None, size: int) -> None:
+        self._reporter.count("trees/failed" if seconds is None else "trees/built")
+        if seconds is not None:
+            self._parse_seconds += seconds
+            self._parsed_bytes += size
+
+    def close(self) -> None:
+        self._spent.clear()

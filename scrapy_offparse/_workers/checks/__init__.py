@@ -1,0 +1,1 @@
+"""Runs some pages in a worker and on the reactor, and compares."""

@@ -1,0 +1,199 @@
+"""Follows a run on the reactor, and compares it with the same page's run in a worker."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from types import GeneratorType
+from typing import Any
+
+from scrapy import Request
+from scrapy.utils.asyncio import call_later
+from scrapy.utils.misc import arg_to_iter
+
+from scrapy_offparse._callbacks.pipelines import Pipelines
+from scrapy_offparse._callbacks.plan import Plan
+from scrapy_offparse._callbacks.stopwatch import Stopwatch
+from scrapy_offparse._guards.output import stat_calls, trace
+from scrapy_offparse._guards.output.trace import Field, Trace
+from scrapy_offparse._links.following import Draft
+from scrapy_offparse._workers.checks.held import Held
+from scrapy_offparse._workers.wire.messages import Report
+
+_NOT_THE_STAGES = ("log_count/", "offparse/")
+
+
+class Check(Stopwatch):
+    """Starts in the very step in which the job's reads were found to be current."""
+
+    def __init__(
+        self,
+        held: Held,
+        plan: Plan,
+        stats: Any,
+        pipelines: Pipelines,
+        on_end: Callable[[Check], None],
+        *,
+        is_undisturbed: bool,
+    ) -> None:
+        """``is_undisturbed`` says that at a yield, only a turn of the loop runs other code."""
+        super().__init__(lambda _: self._one_less())
+        self.held = held
+        self.plan = plan
+        self.has_hooks = plan.has_hooks
+        report = held.report
+        self.parsing = 0.0
+        """The seconds that a thread has taken for the tree, which the worker built itself."""
+        self._has_state = bool(report.wrote or report.counters or report.tables)
+        self.is_fair = report.lazy or plan.cut == 1 or not self._has_state
+        """Other pages may run between a plain function and the stages after it."""
+        self._stats = stats
+        self._pipelines = pipelines
+        self._conclude = on_end
+        self._is_undisturbed = is_undisturbed
+        self._trace, self._items = Trace(), Trace()
+        self._is_in_pipeline = False
+        self._listening = ExitStack()
+        self._stats_at_start = self._stats_at_step = dict(stats.get_stats())
+        self._stats_left: dict[Any, Any] = {}
+        self._others_stats: set[Any] = set()
+        """Those that the stages which stay have changed in between."""
+        self._written: tuple[dict[Field, str], list[str]] | None = None
+        self._interrupted_at: tuple[int, int] | None = None
+        self._unfinished = 1 + plan.has_hooks
+        held.begin()
+        # A plain function's output is handled a turn or two later.
+        if report.lazy:
+            call_later(0, self._interrupt)
+
+    def follow(self, call: Callable[[], Any]) -> Any:
+        """Makes a call of the callback's, and returns what stands for its result."""
+        if self.has_hooks:  # what it yields is traced once it has passed them
+            self.resume()
+            try:
+                return call()
+            finally:
+                self.pause()
+        self._unfinished += 1
+        return self.call(lambda: _traceable(call()))
+
+    def follow_hooks(self, output: Any) -> Any:
+        if not self.has_hooks:
+            return output
+        return self.call(lambda: _traceable(output))
+
+    def end_of_callback(self, watch: Stopwatch) -> None:
+        self._one_less()
+
+    def _one_less(self) -> None:
+        self._unfinished -= 1
+        if self._unfinished:
+            return
+        is_whole = self._is_undisturbed and self._interrupted_at is None
+        if is_whole and (self.held.report.lazy or self.plan.cut == 1):
+            # The pipelines that stay have had their turn too, and may have written.
+            may_have_written = self.plan.pipelines and self.plan.cut <= len(self.plan.later)
+            self._written = ({}, []) if may_have_written else self.held.written()
+        self.held.end()
+        self._conclude(self)
+
+    async def _process(self, item: Any) -> Any:
+        raised = self.raised
+        try:
+            for index in range(self.plan.pipelines):
+                self._is_in_pipeline = True
+                with self._items.of_pipeline(index):
+                    item = await self.wait_for(self._pipelines.through(item, index))
+                self._items.add_item(item)
+        finally:
+            self.raised, self._is_in_pipeline = raised, False
+            self._items.end_output()
+            self._one_less()
+        return item
+
+    def resume(self) -> None:
+        self._others_stats.update(self._stats_changed())
+        if not self._is_in_pipeline:
+            self._listening.enter_context(self._trace.listening())
+        super().resume()
+
+    def pause(self) -> None:
+        super().pause()
+        self._listening.close()
+        self._stats_left.update(self._stats_changed())
+
+    def _stats_changed(self) -> dict[Any, Any]:
+        """Since the last call."""
+        before, self._stats_at_step = self._stats_at_step, dict(self._stats.get_stats())
+        return {
+            key: value
+            for key, value in self._stats_at_step.items()
+            if before.get(key, self) is not value and not str(key).startswith(_NOT_THE_STAGES)
+        }
+
+    def count(self, output: object) -> None:
+        super().count(output)
+        self._trace.add_output(output)
+        if self.plan.pipelines and output is not None and not isinstance(output, Request | Draft):
+            self._unfinished += 1
+            self._pipelines.expect(output, partial(self._process, output), self.plan.pipelines)
+
+    def _interrupt(self) -> None:
+        if self._unfinished:
+            self._interrupted_at = self._trace.outputs, self._items.outputs
+
+    def differences(self) -> list[Field]:
+        """Where other pages have had a turn, state may explain one. Those are left out."""
+        found = trace.differences(self.theirs(self.held.report), self._ours())
+        if found and self._interrupted_at and (self._has_state or not self.held.is_current()):
+            outputs, items = self._interrupted_at
+            return [f for f in found if f[0] < (outputs if trace.source(f)[0] < 0 else items)]
+        return found
+
+    def theirs(self, report: Report) -> dict[Field, str]:
+        fields = {**(report.trace or {}), **report.trace_of_items}
+        if self._written:
+            names = tuple(self._written[1])
+            fields.update(
+                {k: v for k, v in report.trace_of_writes.items() if k[1].startswith(names)}
+            )
+            with suppress(Exception):
+                fields.update(
+                    self._changed(stat_calls.outcome(report.stats, self._stats_at_start.get))
+                )
+        return fields
+
+    def _ours(self) -> dict[Field, str]:
+        fields = {**self._trace.fields, **self._items.fields}
+        if self.raised:
+            fields[self._trace.outputs, "an exception"] = "raised"
+        if self._written:
+            fields.update({**self._written[0], **self._changed(self._stats_left)})
+        return fields
+
+    def _changed(self, stats: dict[Any, Any]) -> dict[Field, str]:
+        unknown = {key for _, key, value, _ in self.held.report.stats if value is ...}
+        unknown |= self._others_stats
+        return {
+            (trace.AT_THE_END, f"the stat {key}"): repr(value)
+            for key, value in stats.items()
+            if key not in unknown and repr(self._stats_at_start.get(key, self)) != repr(value)
+        }
+
+
+def _traceable(result: Any) -> Any:
+    """In one of the forms that a stopwatch follows."""
+    if inspect.iscoroutine(result):
+        return _awaited(result)
+    if type(result) in (list, GeneratorType) or inspect.isasyncgen(result):
+        return result
+    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+        return result
+    outputs = arg_to_iter(result)
+    return outputs if type(outputs) is list else (output for output in outputs)
+
+
+async def _awaited(coroutine: Any) -> Any:
+    return _traceable(await coroutine)

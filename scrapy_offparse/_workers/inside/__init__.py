@@ -1,0 +1,1 @@
+"""Code that runs only in a worker. `job` tells a job's story."""

@@ -1,0 +1,76 @@
+"""``id``, ``hash`` and ``eval`` for the user's code. Each stops a job where it may differ."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from collections.abc import Callable, Container
+from types import CodeType
+from typing import Any
+
+from scrapy import Request
+
+from scrapy_offparse._guards.code.kinds import ATOMS, VALUES
+from scrapy_offparse._guards.code.origins import code_objects
+from scrapy_offparse._guards.output.journal import is_data
+from scrapy_offparse._guards.output.references import others_to
+from scrapy_offparse._guards.stopping import refuse
+from scrapy_offparse._reasons import Cause
+
+_NUMBERS = frozenset({int, bool, float, complex})
+
+identified: dict[int, object] = {}
+"""The data on which the current job has called ``id``."""
+
+
+def guarded(name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) -> Any:
+    has_its_seed = os.environ.get("PYTHONHASHSEED", "").isdigit()
+    # None is hashed by its address before Python 3.12, also as a part of other values.
+    alike = ATOMS | VALUES if is_forked else _NUMBERS | {str, bytes} if has_its_seed else _NUMBERS
+
+    def id(value: object, /) -> int:
+        if is_a_copy(value):
+            refuse(Cause.WOULD_DIFFER, "calls id() on something that the crawling process has too")
+        if is_data(value) or isinstance(value, Request):
+            identified[builtins.id(value)] = value
+        return builtins.id(value)
+
+    def hash(value: Any, /) -> int:
+        result = builtins.hash(value)  # what has none raises alike everywhere
+        # Inside a __hash__ it only places an object in a set or a dict.
+        is_inside = sys._getframe(1).f_code.co_name == "__hash__"
+        if not is_inside and not _hashes_alike(value, alike):
+            refuse(Cause.WOULD_DIFFER, "calls hash() on something whose hash differs in a worker")
+        return result
+
+    return {"id": id, "hash": hash, "eval": _eval}[name]
+
+
+def check_identified() -> None:
+    """At a job's end. What outlives it is copied, and the copy has another id."""
+    is_held = any(others_to(identified, key) for key in identified)
+    identified.clear()
+    if is_held:
+        refuse(Cause.WOULD_DIFFER, "calls id() on something that it yields or keeps")
+
+
+def _hashes_alike(value: Any, kinds: Container[object]) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(_hashes_alike(part, kinds) for part in value)
+    return type(value) in kinds and value == value  # NaN is hashed by its address
+
+
+def _eval(source: Any, /, *spaces: Any, **named: Any) -> Any:
+    """Only of an expression that names nothing but what it is given."""
+    given = {name for space in spaces if type(space) is dict for name in space}
+    if type(source) in (str, bytes):
+        stripped = source.lstrip(" \t" if type(source) is str else b" \t")
+        source = compile(stripped, "<string>", "eval", dont_inherit=True)
+    if (
+        named
+        or type(source) is not CodeType
+        or any({*code.co_names} - given for code in code_objects(source))
+    ):
+        refuse(Cause.WOULD_DIFFER, "calls eval() on text that may reach any global")
+    return builtins.eval(source, *spaces or ({},))

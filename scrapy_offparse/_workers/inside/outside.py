@@ -1,0 +1,135 @@
+"""Stops a job before it reaches outside the process, so that it can be discarded unseen.
+
+In a fork the kernel has the last word (`seal`). The guards here come first because they cost no
+worker, and in a fresh interpreter they are all there is.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import zoneinfo
+from typing import Any
+
+from scrapy_offparse import _gates
+from scrapy_offparse._guards.code import origins
+from scrapy_offparse._guards.stopping import refuse
+from scrapy_offparse._reasons import Cause
+from scrapy_offparse._workers.inside import imports
+
+_COMPUTING = (
+    *("import", "exec", "compile", "marshal.", "object.", "builtins.id", "sys.", "cpython."),
+    *("code.__new__", "function.__new__", "array.__new__", "gc.get_referents", "pickle."),
+    *("socket.gethostname", "urllib.Request"),
+)
+_LOOKING = (
+    *("os.listdir", "os.scandir", "os.walk", "os.fwalk", "os.getxattr", "os.listxattr", "glob."),
+    *("os.add_dll_directory", "pathlib.Path.", "time.sleep", "mmap.__new__", "msvcrt."),
+    *("winreg.Open", "winreg.Query", "winreg.Enum", "winreg.Connect", "winreg.Expand"),
+    *("socket.__new__", "socket.getservby", _gates.LOOK, _gates.WAIT),
+    # These go on to events of their own.
+    *("shutil.copy", "shutil.move", "shutil.make_archive", "shutil.unpack_archive"),
+)
+HARMLESS_EVENTS = _COMPUTING + _LOOKING
+"""Audit events that change nothing outside the process. Any other counts as an effect."""
+WORDS = {
+    "open": "writes a file",
+    "os.mkdir": "makes a folder",
+    "os.remove": "removes a file",
+    "os.rename": "renames a file",
+    "os.truncate": "truncates a file",
+    "shutil.rmtree": "removes a folder",
+    "sqlite3.connect": "opens a database",
+    **dict.fromkeys(("socket.connect", "socket.getaddrinfo"), "opens a connection"),
+    **dict.fromkeys(("os.system", "subprocess.Popen", "os.posix_spawn"), "runs a command"),
+}
+# Repeating the rest at the top level of a module, as with makedirs(exist_ok=True), does no harm.
+_NOT_AT_IMPORT = WORDS.keys() - {"os.mkdir", "socket.getaddrinfo"}
+_MORE_WORDS = {
+    **dict.fromkeys(("os.listdir", "os.scandir", _gates.LOOK), "looks at a file or folder"),
+    **dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), "makes a temporary file"),
+    **dict.fromkeys(("time.sleep", _gates.WAIT), "waits"),
+    "socket.__new__": "opens a connection",
+    _gates.THREAD: "starts a thread",
+}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+class _Thread(threading.local):
+    runs_jobs = False
+
+
+class Effects:
+    def __init__(self, *, is_marked: bool, is_forked: bool) -> None:
+        self.thread = _Thread()
+        self.happened = self.sets_environment = False
+        """By marked work, which alone may have effects."""
+        self._is_marked, self._is_forked = is_marked, is_forked
+        self._harmless: set[str] = set()
+        harmless, judge = self._harmless, self._judge
+
+        def hook(event: str, args: tuple[Any, ...]) -> None:
+            if event not in harmless:
+                judge(event, args)
+
+        sys.addaudithook(hook)
+
+    def _judge(self, event: str, args: tuple[Any, ...]) -> None:
+        if event.startswith(_COMPUTING):
+            return self._harmless.add(event)
+        only_looks = event.startswith(_LOOKING) or (event == "open" and only_reads(*args))
+        if module := imports.is_importing():
+            if event in _NOT_AT_IMPORT and not only_looks and not _is_a_library_importing():
+                action = f"opens {args[0]} for writing" if event == "open" else WORDS[event]
+                refuse(Cause.WOULD_DIFFER, f"uses {module}, which {action} when it is imported")
+            return
+        if not self.thread.runs_jobs or _is_a_library_importing():
+            return
+        sets_environment = event in ("os.putenv", "os.unsetenv")
+        if self._is_marked:
+            self.happened |= not only_looks
+            self.sets_environment |= sets_environment and _is_called_by_the_user()
+        elif sets_environment:
+            refuse(Cause.CANNOT_COMMIT, "changes os.environ")
+        # A fork inherits what a library has loaded. A fresh interpreter has to load it too.
+        elif self._is_forked or not (only_looks and args and _is_code_or_its_data(args[0])):
+            if event == "open" and only_looks:
+                refuse(Cause.EFFECT, "reads a file", about=str(args[0]))
+            refuse(Cause.EFFECT, WORDS.get(event) or _MORE_WORDS.get(event) or f"calls {event}")
+
+
+def only_reads(path: Any, mode: Any, flags: int) -> bool:
+    is_open_already = isinstance(path, int) and path > 2
+    return not flags & _WRITING or is_open_already or path == os.devnull
+
+
+def _is_code_or_its_data(path: Any) -> bool:
+    frame: Any = sys._getframe(3)
+    while frame and frame.f_globals is not vars(origins):
+        frame = frame.f_back
+    if frame:  # we are finding out whose a module is
+        return True
+    if not isinstance(path, str | os.PathLike):
+        return False
+    folders = *origins.library_folders(), *zoneinfo.TZPATH, "/etc/localtime"
+    return os.path.abspath(path).startswith(folders)
+
+
+def _is_called_by_the_user() -> bool:
+    frame: Any = sys._getframe(3)
+    while frame.f_globals.get("__name__") in ("os", "collections.abc", _gates.__name__):
+        frame = frame.f_back
+    return origins.is_user_module(frame.f_globals.get("__name__") or "builtins")
+
+
+def _is_a_library_importing() -> bool:
+    """Libraries are made to be imported by many processes, and Python writes bytecode files."""
+    frame: Any = sys._getframe(3)
+    frame = frame.f_back if frame.f_globals is vars(_gates) else frame
+    if "importlib._bootstrap" in frame.f_code.co_filename:
+        return True
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    is_imported = bool(frame and frame.f_back) and "importlib" in frame.f_back.f_code.co_filename
+    return is_imported and not origins.is_user_module(frame.f_globals.get("__name__", ""))

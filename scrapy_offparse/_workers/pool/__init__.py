@@ -1,0 +1,1 @@
+"""Starts, feeds and ends the processes. It knows only bytes."""

@@ -1,0 +1,1 @@
+"""The crawl's state: sent with a job, and committed after it."""

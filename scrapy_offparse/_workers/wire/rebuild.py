@@ -1,0 +1,210 @@
+"""The functions that run while a pickle from the other side is loaded."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import marshal
+from abc import ABC, abstractmethod
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from importlib import import_module
+from operator import is_
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple, NoReturn
+
+from scrapy.http import Headers
+from twisted.internet.ssl import Certificate
+
+from scrapy_offparse._compat.http import slots_of
+from scrapy_offparse._guards.code.kinds import native_base
+from scrapy_offparse._guards.code.origins import namespace_of
+from scrapy_offparse._guards.state import sets
+from scrapy_offparse._guards.stopping import refuse
+from scrapy_offparse._links.quick import QuickExtractor
+from scrapy_offparse._reasons import Reason
+
+__all__ = ["QuickExtractor"]  # its own name is Scrapy's class's
+
+
+class ClassToken(NamedTuple):
+    """For a class that can't be found by name."""
+
+    number: int
+    address: int
+    name: str
+
+
+class Side(ABC):
+    """What pickling needs to know about the process that it runs in."""
+
+    @abstractmethod
+    def fixture(self, name: str) -> Any:
+        """A stage's owner, the crawler, the settings or the stats collector."""
+
+    @abstractmethod
+    def fixture_name(self, value: object) -> str | None: ...
+
+    @abstractmethod
+    def method(self, owner: str, name: str) -> Any: ...
+
+    @abstractmethod
+    def place_of_method(self, method: MethodType) -> tuple[str, str] | None:
+        """The owner and attribute that give this very method."""
+
+    @abstractmethod
+    def defined(self, token: ClassToken) -> type:
+        """A class that a worker can't import."""
+
+    @abstractmethod
+    def reduce_class(self, cls: type) -> Any: ...
+
+    @abstractmethod
+    def sends_by_name(self, function: FunctionType) -> bool: ...
+
+    def cached(self, parameters: dict[str, Any]) -> Any:
+        """An object that will stand for a cached function, and gets it through ``__setstate__``."""
+        raise TypeError("a cached function can't leave a worker")
+
+
+current: ContextVar[tuple[Side, Callable[[bytes], Any]]] = ContextVar("current")
+
+
+def fixture(name: str) -> Any:
+    return current.get()[0].fixture(name)
+
+
+def method(owner: str, name: str) -> Any:
+    return current.get()[0].method(owner, name)
+
+
+def defined(token: ClassToken) -> type:
+    return current.get()[0].defined(token)
+
+
+def cached(parameters: dict[str, Any]) -> Any:
+    return current.get()[0].cached(parameters)
+
+
+def nested(data: bytes) -> Any:
+    """A value that was pickled earlier than what holds it."""
+    return current.get()[1](data)
+
+
+def bound(function: Any, instance: object) -> MethodType:
+    return MethodType(function, instance)
+
+
+def attribute(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+def headers(values: dict[bytes, list[bytes]], encoding: str) -> Headers:
+    rebuilt = Headers(encoding=encoding)
+    dict.update(rebuilt, values)  # normalised already
+    return rebuilt
+
+
+_certificate = functools.lru_cache(maxsize=256)(Certificate.load)
+_code = functools.lru_cache(maxsize=1024)(marshal.loads)
+
+
+def certificate(data: bytes) -> Any:
+    return _certificate(data)
+
+
+def function(code: bytes, constants: list[Any], home: str | None, closure: Any) -> FunctionType:
+    namespace: Any = namespace_of(import_module(home)) if home else {}
+    namespace.setdefault("__builtins__", builtins)  # C code that imports looks for it here
+    return FunctionType(_with(_code(code), iter(constants)), namespace, closure=closure)
+
+
+def _with(code: CodeType, constants: Iterator[Any]) -> CodeType:
+    """A literal is one object with the equal literals of its module, such as a global's value."""
+    own = [
+        _with(c, constants) if type(c) is CodeType else next(constants) if is_shared(c) else c
+        for c in code.co_consts
+    ]
+    return code if all(map(is_, own, code.co_consts)) else code.replace(co_consts=tuple(own))
+
+
+def is_shared(constant: object) -> bool:
+    return type(constant) in (str, bytes, int, float, tuple)
+
+
+def stub(reason: Reason) -> Any:
+    """Takes the place of a function that can't run in a worker. A job that calls it stops."""
+
+    def refusing(*args: Any, **kwargs: Any) -> NoReturn:
+        refuse(*reason)
+
+    return refusing
+
+
+def fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    for name, value in state[0].items():
+        setattr(function, name, value)
+    function.__globals__.update(state[1])
+
+
+def new(base: Any, cls: type, *content: Any) -> Any:
+    """A subclass's own methods have had their say, here and in `fill`."""
+    return base.__new__(cls, *content)
+
+
+def fill(instance: Any, state: tuple[Any, dict[str, Any] | None, dict[str, Any]]) -> None:
+    """Makes that very dict its ``__dict__``, since other objects may hold it too."""
+    items, attributes, slots = state
+    cls: type = type(instance)
+    if attributes is not None:
+        object.__setattr__(instance, "__dict__", attributes)
+    for name, value in slots.items():
+        slots_of(cls)[name].__set__(instance, value)
+    if items is None:
+        return
+    base = native_base(cls)
+    if base is OrderedDict:
+        for key, value in items:
+            base.__setitem__(instance, key, value)
+    elif base is deque:
+        base.__init__(instance, *items)
+    elif base is set:
+        base.update(instance, dict.fromkeys(items[0]) if items[1] else items[0])
+    else:
+        base.update(instance, items) if issubclass(base, dict) else base.extend(instance, items)
+
+
+def in_order(instance: Any, state: tuple[Any, tuple[Any, ...]]) -> None:
+    """`fill`, for a subclass of a set."""
+    fill(instance, state[0])
+    base: Any = set if isinstance(instance, set) else frozenset
+    if not all(map(is_, base.__iter__(instance), state[1])):
+        raise ValueError(f"a copy of a {type(instance).__name__} has another order")
+
+
+class Box:
+    """Holds a set, which pickle lets nobody else rebuild but as a persistent id."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def sent_set(base: type, order: tuple[Any, ...]) -> Box:
+    return Box(sets.stand_in(base, order, order))
+
+
+def made_set(base: type, members: Iterable[Any], is_presized: bool, hashes: int) -> Box:
+    """``hashes`` is their sum in the worker. With other hashes, any order will do."""
+    made = sets.build(base, members, is_presized)
+    if hashes == sum(map(hash, members)) and not all(map(is_, made, members)):
+        raise ValueError("a copy of a set has another order")
+    return Box(made)
+
+
+def cell() -> CellType:
+    return CellType()
+
+
+def fill_cell(cell: CellType, state: tuple[Any]) -> None:
+    (cell.cell_contents,) = state
