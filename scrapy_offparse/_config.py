@@ -42,6 +42,8 @@ class Config:
     max_pending_bytes: int
     timeout: float
     worker_max_memory_mb: int
+    offload_all: bool = False
+    """Whether nothing is skipped for its size, its cost or an unused tree."""
     timeout_costs_page: bool = True
     """Otherwise a slow page is waited for, as under stock Scrapy."""
     shares_cpus: bool = False
@@ -50,11 +52,6 @@ class Config:
     """People choose one request at a time to get their output in order."""
     is_debugging: bool = False
     """A post-mortem needs the real frames."""
-
-    @property
-    def offload_all(self) -> bool:
-        """Whether skipping by size, cost or learned use is off."""
-        return self.min_tree_size == 0
 
     @property
     def threads(self) -> int:
@@ -69,10 +66,12 @@ class Config:
                 f'OFFPARSE_POOL is {given!r}; choose "auto", "thread" or "process".'
             )
         workers = min(usable_cpus(), _MOST_WORKERS[pool])
+        min_tree_size = _number(settings, "OFFPARSE_MIN_SIZE", _MIN_TREE_SIZE)
         return cls(
             pool=pool,
             workers=_number(settings, "OFFPARSE_WORKERS", workers, least=1),
-            min_tree_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_TREE_SIZE),
+            min_tree_size=min_tree_size,
+            offload_all=min_tree_size == 0,
             min_job_size=_number(settings, "OFFPARSE_MIN_SIZE", _MIN_JOB_SIZE * (pool != AUTO)),
             max_pending_bytes=_number(settings, "OFFPARSE_MAX_PENDING_BYTES", 32 << 20, least=1),
             timeout=_number(settings, "OFFPARSE_TIMEOUT", DEFAULT_TIMEOUT),

@@ -1,4 +1,4 @@
-"""What the machine, or the container, leaves for this process."""
+"""What the machine, or the container, leaves for this process, and what the crawl uses."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ import math
 import os
 import re
 import sys
+import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+from scrapy_offparse import _tuning
 
 _PROCESS = Path("/proc/self")
 _CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
@@ -98,3 +102,52 @@ def has_addresses_for(threads: int) -> bool:
     import psutil
 
     return bool(cap - psutil.Process().memory_info().vms > (threads + 2) * _ADDRESSES_PER_THREAD)
+
+
+def seconds_wanted() -> float:
+    """For how long this thread has had a CPU or waited for one, which other load doesn't change."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb") as file:
+            return time.thread_time() + int(file.read().split()[1]) / 1e9
+    except (OSError, IndexError):
+        return time.thread_time()
+
+
+class Load:
+    """Of the reactor, over the last quarter of a second or more."""
+
+    def __init__(self) -> None:
+        self.is_busy = False
+        self.seconds_per_page = 0.0
+        """The reactor's CPU time."""
+        self.pages = self._pages_before = 0
+        self._since = time.monotonic(), *self._clocks()
+
+    def note_page(self) -> None:
+        self.pages += 1
+        if (elapsed := time.monotonic() - self._since[0]) > _tuning.LOAD_WINDOW:
+            (wanted, worked), before = self._clocks(), self._since
+            self.is_busy = wanted - before[1] > elapsed / 2
+            self.seconds_per_page = (worked - before[2]) / (self.pages - self._pages_before)
+            self._pages_before, self._since = self.pages, (time.monotonic(), wanted, worked)
+
+    @staticmethod
+    def _clocks() -> tuple[float, float]:
+        in_other_threads = time.process_time() - time.thread_time()
+        return seconds_wanted() + in_other_threads, time.thread_time()
+
+
+class Recent:
+    """The last few timings of something."""
+
+    def __init__(self, most: int) -> None:
+        self._timings: deque[float] = deque(maxlen=most)
+        self.count = 0
+        self.mean = 0.0
+        """Without the slowest, which may have loaded a table or met the garbage collector."""
+
+    def add(self, seconds: float) -> None:
+        timings, self.count = self._timings, self.count + 1
+        timings.append(seconds)
+        others = len(timings) - 1
+        self.mean = (sum(timings) - max(timings)) / others if others else seconds

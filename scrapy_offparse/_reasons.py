@@ -30,6 +30,7 @@ class Cause(enum.Enum):
     """It acts outside the process, which ``@in_worker`` would allow."""
     NEEDS_CRAWLER = enum.auto()
     CANNOT_COPY = enum.auto()
+    TOO_LARGE = enum.auto()
     CANNOT_COMMIT = enum.auto()
     WOULD_DIFFER = enum.auto()
     """A worker would compute something else."""
@@ -48,10 +49,11 @@ class Cause(enum.Enum):
     INTERNAL = enum.auto()
 
 
-_STAT_KEYS = {
-    cause: cause.name.lower() if cause.value <= Cause.CONFLICT.value else "needs_reactor"
-    for cause in Cause
-}
+_WITH_A_STAT = frozenset(
+    {Cause.OPTED_OUT, Cause.DEBUGGING, Cause.MARKED, Cause.THREAD_POOL, Cause.ASYNC, Cause.SMALL}
+    | {Cause.CHEAP, Cause.FIRST_RUN, Cause.STARTING, Cause.CHECKED, Cause.CONFLICT}
+)
+"""The others count as "needs_reactor"."""
 _PHRASES = {
     Cause.OPTED_OUT: 'has meta={"offparse": False}',
     Cause.DEBUGGING: "is being debugged or checked",
@@ -77,16 +79,20 @@ class Reason(NamedTuple):
     def __str__(self) -> str:
         """Completes a sentence that starts with a stage's name."""
         effect = ", an effect outside the process" * (self.cause is Cause.EFFECT)
-        return f"{self.detail or _PHRASES[self.cause]}{effect}{self.site and f' ({self.site})'}"
+        return f"{self.words}{effect}{self.site and f' ({self.site})'}"
+
+    @property
+    def words(self) -> str:
+        return self.detail or _PHRASES[self.cause]
 
     @property
     def stat_key(self) -> str:
-        return _STAT_KEYS[self.cause]
+        return "needs_reactor" if self.needs_reactor else self.cause.name.lower()
 
     @property
     def needs_reactor(self) -> bool:
         """Whether the code is the cause, and not its cost, a setting or one conflict."""
-        return self.cause.value > Cause.CONFLICT.value
+        return self.cause not in _WITH_A_STAT
 
     @property
     def is_no_error(self) -> bool:
@@ -98,6 +104,8 @@ class Reason(NamedTuple):
             Cause.FIRST_USE,
             Cause.STALE,
             Cause.INTERNAL,
+            Cause.CONFLICT,
+            Cause.STARTING,
         )
 
     def at(self, site: str) -> Reason:
@@ -108,6 +116,9 @@ class Reason(NamedTuple):
         if not isinstance(function, FunctionType):
             return self
         return self.at(site_of(function.__code__, function.__code__.co_firstlineno))
+
+
+NO_WORKER = Reason(Cause.STARTING, "has no worker to go to")
 
 
 def site_of(code: CodeType, line: int | None) -> str:

@@ -101,11 +101,11 @@ def result_of(coroutine: Any, on_suspend: Callable[[], NoReturn]) -> Any:
 
 def call_pipeline(process_item: Callable[..., Any], *args: Any) -> Any:
     """Away from the event loop."""
-
-    def cannot_wait() -> NoReturn:
-        raise OffparseError(
-            f"{process_item.__qualname__} awaits the event loop. Remove @in_worker from it."
-        )
-
     result = process_item(*args)
-    return result_of(result, cannot_wait) if inspect.iscoroutine(result) else result
+    if inspect.iscoroutine(result):
+        return result_of(result, lambda: cannot_wait(process_item.__qualname__))
+    return result
+
+
+def cannot_wait(name: str) -> NoReturn:
+    raise OffparseError(f"{name} awaits the event loop. Remove @in_worker from it.")

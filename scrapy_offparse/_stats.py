@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from scrapy_offparse._reasons import Reason
@@ -15,45 +12,36 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 logger = logging.getLogger("scrapy_offparse")
+_WORTH_SAYING = 0.1
 
 
 class Reporter:
     def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
-        self._stats = crawler.stats
+        self.crawler = crawler
+        self.stats = crawler.stats
         self._runs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.reasons: dict[str, Reason] = {}
         self._said: set[object] = set()
         self.stages_moved: Counter[str] = Counter()
         """For each stage after the callback, the pages for which it ran in a worker."""
         self.stages_staying: dict[str, Reason] = {}
-        self.moved_seconds = 0.0
-        self.overhead = 0.0
-        """The reactor's time for our own work: starting, packing, committing and checking."""
-        self.jobs = self.sifted = self.accepted = 0
+        self.saved = self.spent = 0.0
+        """The reactor's CPU time: what it has been spared, and what our own work has taken."""
+        self.accepted = 0
         self.losses: defaultdict[str, float] = defaultdict(float)
         """Reactor seconds that the user could win, by a sentence that says how."""
 
     def count(self, key: str, amount: Any = 1) -> None:
-        self._stats.inc_value(f"offparse/{key}", amount)
+        self.stats.inc_value(f"offparse/{key}", amount)
 
     def peak(self, key: str, value: int) -> None:
-        self._stats.max_value(f"offparse/{key}", value)
+        self.stats.max_value(f"offparse/{key}", value)
 
     def timed(self, waited: float, worked: float, spared: float) -> None:
         """``spared`` is how long the job would have held the reactor up."""
-        self.jobs += 1
-        self.moved_seconds += spared
+        self.saved += spared
         self.count("queue_seconds", waited)
         self.count("worker_seconds", worked)
-
-    @contextmanager
-    def own_work(self) -> Iterator[None]:
-        start = time.thread_time()
-        try:
-            yield
-        finally:
-            self.overhead += time.thread_time() - start
 
     def ran(self, callback: str, where: str) -> None:
         self._runs[callback][where] += 1
@@ -77,16 +65,32 @@ class Reporter:
         for stage in stages:
             self.say_once((stage, "process"), logging.DEBUG, "%s runs in a process.", stage)
 
-    def stays(self, stage: str, reason: Reason) -> None:
-        self.stages_staying[stage] = reason
-
     def say_once(self, topic: object, level: int, message: str, *args: object) -> None:
         if topic not in self._said:
             self._said.add(topic)
             self.say(level, message, *args)
 
     def say(self, level: int, message: str, *args: object) -> None:
-        logger.log(level, message, *args, extra={"spider": self._crawler.spider})
+        logger.log(level, message, *args, extra={"spider": self.crawler.spider})
+
+    def sum_up(self, in_workers: float) -> None:
+        """``in_workers`` is all the CPU time that worker processes have used."""
+        net = self.saved - self.spent
+        self.count("net_seconds", net)
+        line = "No work was worth moving."
+        if abs(net) >= _WORTH_SAYING:
+            line = (
+                f"The reactor {'saved' if net > 0 else 'lost'} about {abs(net):.1f} s of CPU time."
+            )
+        elif self.saved:
+            line = "Moving work made no difference to the reactor's CPU time."
+        if in_workers:
+            self.count("workers/cpu_seconds", in_workers)
+            line += f" Workers used {max(in_workers, _WORTH_SAYING):.1f} s."
+        cause = max(self.losses, key=self.losses.__getitem__, default="")
+        if self.losses[cause] >= _WORTH_SAYING:
+            line += f" The most to gain, about {self.losses[cause]:.1f} s: {printable(cause)}."
+        self.say(logging.INFO, "%s", line)
 
     def report(self) -> list[dict[str, Any]]:
         return [

@@ -11,8 +11,6 @@ from functools import cache
 
 # CPU costs
 
-PAGE = 0.002
-"""What Scrapy itself spends on any page."""
 TRIP = 0.0025
 """The reactor's share of a trip to a worker, until one is measured."""
 TRIP_UNMEASURED = 0.0004
@@ -22,22 +20,16 @@ COLD_JOB = 0.015
 TRIP_PER_BYTE, TRIP_PER_OUTPUT = 3e-9, 3e-6
 REQUEST = 50e-6
 """Making a request and passing it to the duplicate filter, which sifting spares the reactor."""
-PIPELINE_STEP = 12e-6
-"""What it costs the reactor, for an item, to have a pipeline's effects repeated."""
 PIPED_ITEM = 90e-6, 250e-6
 """What taking an item through any pipelines in a worker adds, on the reactor and there."""
 PIPELINE_ALLOWANCE = 0.001
 """Pipelines may cost a page this much more than they save, since a few items prove little."""
-SAVING_TO_START = 0.08
-"""What a worker must have been able to save before one starts."""
-COPY_PER_ENTRY = 10e-6
-"""Several times what copying an entry costs, since nobody knows how much of the crawl is left."""
-COMPARE_PER_ENTRY = 0.1e-6
-"""As for a flat list. Objects cost up to five times as much, which the first trips then show."""
+FINDING_OUT = 0.4
+"""What it takes to start a worker and check its first answer. A crawl may lose this much."""
+COPY_PER_ENTRY, COMPARE_PER_ENTRY = 1e-6, 0.1e-6
+"""Of a table, at any depth: for sending it once, and for comparing it for each job."""
 RESEND_PER_ENTRY = 2e-6
 """Sending a table again is worth it once conflicts have cost ten times as much."""
-STATE_ALLOWANCE = 0.001
-"""State may cost a callback this much more than it saves."""
 SLOW_PAGE_PREMIUM = 0.005
 """What a trip may lose, to keep the odd slow page off the reactor."""
 LONG_ANSWER = 0.25
@@ -49,19 +41,11 @@ HEAVY_PAGE = 0.1
 """A page that would hold downloads up this long waits for a worker that is starting."""
 SLOW_PAGE = 0.25
 """A stall of this length starts to time downloads out."""
-LONG_WAIT = 0.04
-"""A job that is off the CPU for longer was sleeping, and not waiting for a core."""
-WORTH_NAMING = 0.1
-"""The least loss that the closing line names."""
 
 # Intervals
 
 LOAD_WINDOW = 0.25
 """Long enough to hold several pages."""
-RETRY_TRIP, RESIZE_STATE = 0.5, 0.05
-"""The least time between two tries of a costly trip, and between two sizings of state."""
-REMEASURE_FACTOR = 100
-"""Measuring again takes at most a hundredth of the time."""
 TRANSIT = 0.25
 """Longer than a response takes from the downloader to its callback, even on a busy reactor."""
 TICK = 0.1

@@ -17,7 +17,7 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse import OffloadMiddleware
-from scrapy_offparse._workers.checks import trust
+from scrapy_offparse._workers import history
 from scrapy_offparse._workers.pool import forking
 
 VOLATILE_META = ("download_latency", "download_slot", "download_timeout")
@@ -81,7 +81,7 @@ class Witness(logging.Handler):
 
 
 def switch_checks_off():
-    trust.Checks.is_trusted, trust.PAGES_BETWEEN = True, sys.maxsize
+    history.Trust.is_given, history.PAGES_BETWEEN_CHECKS = True, sys.maxsize
 
 
 def main(job_file, result_file):

@@ -23,7 +23,8 @@ def test_any_spider_gets_its_trees_from_the_pool(site, reactor):
     assert ours.stats["offparse/worker_seconds"] > 0 < ours.stats["offparse/queue_seconds"]
     start, close = ours.said()
     assert start == "Parsing in 2 threads, for pages of 0 bytes or more."
-    assert "s of work off the reactor, in 20 jobs." in close
+    assert "CPU time" in close and "0.0 s" not in close
+    assert "offparse/net_seconds" in ours.stats
 
 
 def test_what_needs_no_tree_is_skipped_and_counted(site):

@@ -1,7 +1,5 @@
 """Whatever a callback gives in the pool arrives as it would under stock Scrapy."""
 
-import re
-
 import pytest
 
 from tests.crawling import POOLS, REACTORS, SHIPPED, beside_stock, like_stock, without_place
@@ -13,6 +11,7 @@ from tests.spiders.outputs import (
     Ordered,
     Returns,
     Sharing,
+    WatchedFlood,
 )
 
 TRACED = {"SPIDER_MIDDLEWARES": {"tests.spiders.outputs.Tracer": 950}}
@@ -97,9 +96,9 @@ def test_an_error_of_the_call_itself_comes_before_any_output_middleware(site, po
     assert ours.stats[f"offparse/callbacks/{pool}"] == 2
 
 
-@pytest.mark.parametrize("spider", [Flood, MarkedFlood])
-def test_a_flood_of_output_comes_from_a_worker(site, spider):
-    assert like_stock(spider, "process", start_urls=site.pages(1)).places() == {"process"}
+@pytest.mark.parametrize(("spider", "place"), [(Flood, "reactor"), (MarkedFlood, "process")])
+def test_a_flood_of_output_comes_from_a_worker_only_if_it_is_marked(site, spider, place):
+    assert like_stock(spider, "process", start_urls=site.pages(1)).places() == {place}
 
 
 def test_a_flood_that_ends_in_an_error_comes_once_from_the_reactor(site):
@@ -108,6 +107,6 @@ def test_a_flood_that_ends_in_an_error_comes_once_from_the_reactor(site):
 
 
 def test_a_flood_of_output_leaves_a_thread_in_batches(site):
-    ours = like_stock(MarkedFlood, "thread", start_urls=site.pages(1))
+    ours = like_stock(WatchedFlood, "thread", start_urls=site.pages(1))
     assert ours.places() == {"thread"}
-    assert int(re.search(r"in (\d+) jobs", ours.said("Moved")[0])[1]) > 40
+    assert ours.items[-1]["most_have_left"] is True

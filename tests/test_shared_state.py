@@ -23,7 +23,7 @@ STAYING = {
     "case_default_factory": "tests.spiders.state.SERIALS",
     "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
     "case_subclasses": "finds code by name at run time",
-    "case_file_read_and_rewritten": "writes a file, an effect outside the process",
+    "case_file_read_and_rewritten": "reads a file, an effect outside the process",
     "case_database": "uses self.db, ",
     "case_lock": "uses tests.spiders.state.LOCK, a lock that can't be pickled",
     "case_engine": "uses crawler.engine",
@@ -31,7 +31,7 @@ STAYING = {
     "case_selector_in_meta": "uses meta['card'], a Selector that can't be pickled",
     "case_selector_yielded": "a SelectorList in the field meta['h1']",
     "case_environment": "changes os.environ",
-    "case_seeded_random": "draws from the random module",
+    "case_seeded_random": "uses the random module's shared generator",
 }
 if not FORKS:
     STAYING["case_default_from_import"] = "uses Stamped, whose defaults differ"
@@ -90,7 +90,7 @@ def test_the_log_names_the_cause_its_place_and_the_way_out(writers):
     _, ours = writers
     assert re.fullmatch(
         r"Writers.case_engine uses crawler.engine \((Writers.)?case_engine, spiders.state.py:\d+\)"
-        r", so it runs on the reactor. Mark it @on_reactor to silence this.",
+        r", so it runs on the reactor. To move the rest, .* Mark it @on_reactor to silence this.",
         *ours.said("Writers.case_engine "),
     )
     assert "Mark it @in_worker if" in ours.said("case_file_read_and_rewritten")[0]

@@ -70,7 +70,7 @@ def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
         (kinds.HooklessRules, "thread", {"reactor"}, "links/thread"),
         (kinds.MarkedHooklessRules, "thread", {"thread"}, "links/thread"),
         (kinds.Rules, "process", {"process"}, "callbacks/process"),
-        (kinds.HooklessRules, "process", {"reactor"}, "links/process"),
+        (kinds.HooklessRules, "process", {"reactor"}, "links/thread"),
     ],
 )
 def test_crawl_spider_rules(site, spider, pool, callbacks, links):
@@ -90,7 +90,7 @@ def test_crawl_spider_rules(site, spider, pool, callbacks, links):
 def test_no_pool_comes_between_a_rules_callback_and_its_hooks(site, spider, pool, callbacks):
     ours = like_stock(spider, pool, start_urls=site.pages(1, of=60))
     assert ours.places(item for item in ours.items if item["page"] > 2) == callbacks
-    assert not ours.stats["offparse/links/thread"] + ours.stats["offparse/links/process"]
+    assert not ours.stats["offparse/links/thread"]
 
 
 def test_steering_at_the_default_settings(site):

@@ -14,8 +14,8 @@ from scrapy_offparse._callbacks.stopwatch import Stopwatch
 from scrapy_offparse._compat import scraper
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Processed
+from scrapy_offparse._stages import LaterStage
 from scrapy_offparse._stats import Reporter
-from scrapy_offparse._workers.project import Later
 
 Handler = Callable[[], Awaitable[Any]]
 _ALL_TIMED, _THEN_ONE_IN = 64, 32
@@ -23,9 +23,14 @@ _ALL_TIMED, _THEN_ONE_IN = 64, 32
 
 class Pipelines:
     def __init__(
-        self, crawler: Crawler, stages: Sequence[Later], functions: Functions, *, is_timed: bool
+        self,
+        crawler: Crawler,
+        stages: Sequence[LaterStage],
+        functions: Functions,
+        *,
+        is_timed: bool,
     ) -> None:
-        self._stages = stages
+        self.stages = stages
         self._spider = crawler.spider
         self._functions = functions
         self._is_timed = is_timed
@@ -53,20 +58,16 @@ class Pipelines:
     def note_losses(self, reporter: Reporter) -> None:
         """What each pipeline that has stayed has cost, for the closing line."""
         items, first = 0, ""
-        for stage, entered in zip(self._stages, self._entered, strict=False):
+        for stage, entered in zip(self.stages, self._entered, strict=False):
             items += entered
             reason = reporter.stages_staying.get(stage.name) or stage.obstacle
             if stage.is_marked or (reason and reason.cause is Cause.CHEAP):
                 continue
             if reason or first:
                 reporter.losses[f"{stage.name} {reason or f'comes after {first}'}"] += (
-                    items * stage.seconds
+                    items * stage.timings.mean
                 )
                 first = first or stage.name
-
-    async def through(self, item: Any, number: int) -> Any:
-        """Runs one pipeline alone."""
-        return await self._timed(number, item)
 
     async def _process(self, item: Any) -> Any:
         start = 0
@@ -76,25 +77,26 @@ class Pipelines:
                 del self._expected[id(item)]
             item = await handler()
         entered = self._entered[start] = self._entered[start] + 1
-        if start == len(self._stages):
+        if start == len(self.stages):
             return item
         is_sample = self._is_timed and (entered <= _ALL_TIMED or not entered % _THEN_ONE_IN)
         if not is_sample and start > self._last_marked:
             return await self._from[start](item)
-        for number, stage in enumerate(self._stages[start:], start):
+        for number, stage in enumerate(self.stages[start:], start):
             item = await (
-                self._marked(stage, item) if stage.is_marked else self._timed(number, item)
+                self._marked(stage, item) if stage.is_marked else self.through(number, item)
             )
         return item
 
-    async def _timed(self, number: int, item: Any) -> Any:
+    async def through(self, number: int, item: Any) -> Any:
+        """Runs one pipeline alone, and times it."""
         watch = Stopwatch(lambda _: None)
         try:
             return await watch.wait_for(self._each[number](item))
         finally:
-            self._stages[number].note(watch.seconds)
+            self.stages[number].timings.add(watch.seconds)
 
-    def _marked(self, stage: Later, item: Any) -> Awaitable[Any]:
+    def _marked(self, stage: LaterStage, item: Any) -> Awaitable[Any]:
         arguments = (item, self._spider) if stage.step.takes_spider else (item,)
         return self._functions.process_item(stage, arguments)
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
-from time import perf_counter
 from types import GeneratorType
 from typing import Any
 
 from scrapy import Request
+
+# CPU time, so that other load misleads no decision. Windows counts it in steps of 16 ms.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 class Stopwatch:
@@ -22,10 +26,10 @@ class Stopwatch:
         self._since = 0.0
 
     def resume(self) -> None:
-        self._since = perf_counter()
+        self._since = _clock()
 
     def pause(self) -> None:
-        self.seconds += perf_counter() - self._since
+        self.seconds += _clock() - self._since
 
     def count(self, output: object) -> None:
         self.outputs += output is not None

@@ -18,6 +18,24 @@ Chain = Callable[[Response, Any], Awaitable[Any]]
 """Passes a callback's output to the spider middlewares, and gives theirs."""
 
 
+# What these do to a request is known. One that a later Scrapy adds counts as anybody's.
+_KNOWN_MIDDLEWARES = {
+    f"scrapy.spidermiddlewares.{name}"
+    for name in ("depth", "httperror", "metacopy", "referer", "start", "urllength")
+}
+
+
+def is_scrapys_hook(hook: Any) -> bool:
+    owner, function = (
+        getattr(hook, "__self__", None),
+        inspect.unwrap(getattr(hook, "__func__", hook)),
+    )
+    if type(owner).__module__ not in _KNOWN_MIDDLEWARES:
+        return False
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return bool(home.startswith("scrapy.spidermiddlewares."))
+
+
 def output_hooks(crawler: Crawler) -> list[tuple[Any, ...]]:
     """Nearest to the spider first. Older Scrapy has two for some: for plain and async input."""
     entries: Any = crawler.engine.scraper.spidermw.methods["process_spider_output"]
@@ -33,16 +51,17 @@ def hook_takes_spider(crawler: Crawler, hook: Any) -> bool:
     return hook in crawler.engine.scraper.spidermw._mw_methods_requiring_spider
 
 
-def replace_chain(crawler: Crawler, make: Callable[[Chain], Chain]) -> None:
+def replace_chain(crawler: Crawler, ours: Chain) -> Chain:
+    """Returns Scrapy's own."""
     manager: Any = crawler.engine.scraper.spidermw
-    stock = manager._process_callback_output
-    ours = make(stock)
+    stock: Chain = manager._process_callback_output
 
     async def chain(response: Any, result: Any) -> Any:
         # An errback's output may come this way too, and has no response.
         return await (ours if isinstance(response, Response) else stock)(response, result)
 
     manager._process_callback_output = chain
+    return stock
 
 
 def chain_self_test(crawler: Crawler) -> bool:
@@ -85,3 +104,9 @@ def processor_self_test(crawler: Crawler) -> bool:
     is_called = "process_item_async" in scraper.start_itemproc_async.__code__.co_names
     hooks = item_hooks(crawler)
     return is_called and all(type(pipeline_takes_spider(crawler, hook)) is bool for hook in hooks)
+
+
+def users_hooks(crawler: Crawler) -> list[Any]:
+    """The output hooks that aren't Scrapy's own."""
+    pairs = (pair for pair in output_hooks(crawler) if not all(map(is_scrapys_hook, pair)))
+    return [hook for pair in pairs for hook in pair]

@@ -9,52 +9,32 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 
-from scrapy_offparse._callbacks.functions import Functions
-from scrapy_offparse._callbacks.in_thread import InThread
-from scrapy_offparse._callbacks.plan import Plan
-from scrapy_offparse._callbacks.stages import Callback, Stage
 from scrapy_offparse._compat import requests, spiders
-from scrapy_offparse._config import AUTO, Config
-from scrapy_offparse._guards.state.places import SPIDER
+from scrapy_offparse._config import Config
 from scrapy_offparse._links import following
 from scrapy_offparse._links.delivery import Delivery
 from scrapy_offparse._links.extraction import extract_all, is_known
+from scrapy_offparse._stages import Callback
 from scrapy_offparse._stats import Reporter
-from scrapy_offparse._trees.prebuilding import STALLING_SIZE
-from scrapy_offparse._workers.costs import Load
-from scrapy_offparse._workers.pools import Workers
-from scrapy_offparse._workers.wire.messages import Refused
+from scrapy_offparse._trees.prebuilding import STALLING_SIZE, Trees
 
 Follow = Callable[[Callable[[], Any]], Any]
 
 
 class Rules:
-    def __init__(
-        self,
-        spider: Any,
-        config: Config,
-        load: Load,
-        workers: Workers,
-        threads: InThread,
-        functions: Functions,
-        delivery: Delivery,
-        reporter: Reporter,
-    ) -> None:
+    def __init__(self, spider: Any, config: Config, trees: Trees, reporter: Reporter) -> None:
         self._spider = spider
         self._config = config
-        self._load = load
-        self._workers = workers
-        self._threads = threads
-        self._functions = functions
-        self._delivery = delivery
+        self._trees = trees
         self._reporter = reporter
-        self._can_travel = True
+        self.delivery = Delivery(spider.crawler, reporter)
 
-    def are_ours(self, plan: Plan, response: Response) -> bool:
+    def are_ours(self, callback: Callback, response: Response) -> bool:
         """Whether we extract this page's links in CrawlSpider's stead."""
-        if not plan.callback.crawls or plan.is_hands_off:
+        if not callback.crawls:
             return False
         if not isinstance(response, HtmlResponse) or not spiders.follows_links(self._spider):
             return False
@@ -63,12 +43,17 @@ class Rules:
             return False
         return len(response.body) >= self._config.min_tree_size
 
+    def sifts_sitemap(self, callback: Callback) -> bool:
+        # Older Scrapy runs the filter between the requests, and sifting reads ahead.
+        hook = callback.lists_sitemap and getattr(self._spider.sitemap_filter, "__func__", None)
+        return hook is SitemapSpider.sitemap_filter and self.delivery.can_sift()
+
     def call_without_links(self, callback: Callback, response: Response) -> Any:
         kwargs = {**(callback.rule.cb_kwargs if callback.rule else {}), **response.cb_kwargs}
         return self._spider.parse_with_rules(response, callback.target, kwargs, follow=False)
 
     async def then_links(
-        self, output: Any, response: Response, follow: Follow = lambda call: call()
+        self, output: Any, response: Response, follow: Follow
     ) -> AsyncIterator[Any]:
         """``follow`` makes the call that gives the requests, and may look at them."""
         async for result in as_async_generator(output):
@@ -86,10 +71,10 @@ class Rules:
         if [id(rule.link_extractor) for rule in spiders.rules(spider)] != [*map(id, extractors)]:
             links = None  # the rules changed meanwhile
         # Sifting reads ahead, so a hook would run before the earlier requests are scheduled.
-        if not spiders.follows_without_hooks(spider) or not self._delivery.can_sift():
+        if not spiders.follows_without_hooks(spider) or not self.delivery.can_sift():
             return follow(partial(spiders.requests_to_follow, spider, response, links))  # type: ignore[no-any-return]
         drafts = follow(partial(following.requests_to_follow, spider, response, links, drafts=True))
-        return self._delivery.sifted(drafts, response)
+        return self.delivery.sifted(drafts, response)
 
     async def _extract(self, response: Any, extractors: list[Any]) -> Any:
         """Each rule's links, or None to leave them to Scrapy."""
@@ -97,29 +82,14 @@ class Rules:
         if not all(map(is_known, extractors)):
             return self._explain("has a link extractor that runs code of its own")
         # While a pool extracts them, other pages' callbacks run. No hook of this page may notice.
-        if not spiders.follows_without_hooks(self._spider) or self._delivery.has_output_hooks:
+        if not spiders.follows_without_hooks(self._spider) or self.delivery.has_hooks:
             return extract_all(response, extractors)
         # Moving fast extraction costs a busy reactor as much as doing it.
-        moves = config.offload_all or size >= STALLING_SIZE or not self._load.is_busy
-        has_workers = self._workers.are_ready or config.pool != AUTO or config.offload_all
-        is_sent = moves and self._can_travel and has_workers
-        if is_sent and (links := await self._in_worker(response, extractors)) is not None:
-            return links
-        if moves and self._threads.is_possible:
+        moves = config.offload_all or size >= STALLING_SIZE or not self._trees.load.is_busy
+        if moves and self._trees.threads.work:
             self._reporter.count("links/thread")
-            return await self._threads.call(size, extract_all, response, extractors)
+            return await self._trees.in_thread(size, extract_all, response, extractors)
         return extract_all(response, extractors)
-
-    async def _in_worker(self, response: Response, extractors: list[Any]) -> Any:
-        stage = Stage(SPIDER, extract_all, None, f"{type(self._spider).__name__}.rules", "links")
-        outcome = await self._functions.in_worker(
-            stage, response, (extractors,), {}, is_marked=False
-        )
-        if isinstance(outcome, list):
-            self._reporter.count("links/process")
-            return outcome[0]
-        self._can_travel &= not isinstance(outcome, Refused) or outcome.reason.is_no_error
-        return None
 
     def _explain(self, reason: str) -> None:
         message = "%s %s, so links are extracted on the reactor when the callback runs there."

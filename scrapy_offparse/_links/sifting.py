@@ -5,25 +5,32 @@ What makes a log line, such as the first duplicate or a new offsite host, goes t
 
 from __future__ import annotations
 
+import inspect
 import math
+from functools import cache
+from typing import Any
 
 from scrapy import Request, signals
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spidermiddlewares.urllength import UrlLengthMiddleware
+from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse._compat import engine, requests, scheduling
 from scrapy_offparse._compat.patches import Route
 from scrapy_offparse._recording import Recording
 
+_OFFSITE = "scrapy.downloadermiddlewares.offsite.OffsiteMiddleware"
 _MOST_KEPT = 10_000
 
 
 class Sifter:
-    """Exact only while `Observers.of_requests` finds nobody."""
+    """Exact only while `observer_of_requests` finds nobody."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -37,6 +44,7 @@ class Sifter:
 
     def self_test(self) -> bool:
         """Reads each attribute that sifting will."""
+        observer_of_requests(self._crawler)
         receivers = scheduling.receivers(self._crawler, signals.request_scheduled)
         owners = [getattr(receiver, "__self__", None) for receiver in receivers]
         offsite = [owner for owner in owners if isinstance(owner, OffsiteMiddleware)]
@@ -60,8 +68,10 @@ class Sifter:
                     return f"the referrer policy {policy.__name__}"
         return None
 
-    def sift(self, recording: Recording, response: Response) -> int:
-        """Returns how many requests it has dropped."""
+    def sift(self, recording: Recording, response: Response | None) -> int:
+        """Returns how many requests it has dropped. No response means that the hooks have run."""
+        if response is None:
+            return self._mark(recording, self._route_past_hooks, math.inf)
         depth = response.meta.get("depth", 0)
         limit, is_verbose = scheduling.depth_rules(self._depth) if self._depth else (0, False)
         if type(depth) is not int or 0 != limit <= depth or self._warns_of_policy(response):
@@ -74,10 +84,6 @@ class Sifter:
             if is_verbose:
                 recording.add_effect(stats.inc_value, f"request_depth_count/{depth + 1}", dropped)
         return dropped
-
-    def sift_past_hooks(self, recording: Recording) -> int:
-        """For requests that the spider middlewares have had."""
-        return self._mark(recording, self._route_past_hooks, math.inf)
 
     def _mark(self, recording: Recording, route: Route, longest: float) -> int:
         dupefilter = scheduling.duplicate_filter(self._crawler)
@@ -130,3 +136,33 @@ def _is_siftable(model: Request, route: Route) -> bool:
     """A key in meta can't steer Scrapy if none of the code on the request's way has it."""
     is_steered = model.dont_filter or not route.strings().isdisjoint(model.meta)
     return not is_steered and type(model.priority) is int
+
+
+def observer_of_requests(crawler: Crawler) -> str | None:
+    """What could see or change a request on its way from the spider middlewares to the filter."""
+    if not _is_stock(scheduling.scheduler(crawler), Scheduler):
+        return f"the scheduler {_name(scheduling.scheduler(crawler))}"
+    dupefilter = scheduling.duplicate_filter(crawler)
+    if not _is_stock(dupefilter, RFPDupeFilter):
+        return f"the duplicate filter {_name(dupefilter)}"
+    for fingerprinter in (crawler.request_fingerprinter, dupefilter.fingerprinter):
+        if not _is_stock(fingerprinter, RequestFingerprinter):
+            return f"the fingerprinter {_name(fingerprinter)}"
+    for name in ("request_scheduled", "request_dropped"):
+        for receiver in scheduling.receivers(crawler, getattr(signals, name)):
+            if _name(getattr(receiver, "__self__", None)) != _OFFSITE:
+                return f"{getattr(receiver, '__qualname__', receiver)}, a receiver of {name}"
+    return None
+
+
+def _name(component: object) -> str:
+    return f"{type(component).__module__}.{type(component).__qualname__}"
+
+
+def _is_stock(component: object, cls: Any) -> bool:
+    return _methods(cls).isdisjoint(getattr(component, "__dict__", ())) and type(component) is cls
+
+
+@cache
+def _methods(cls: type) -> frozenset[str]:
+    return frozenset(name for name, member in vars(cls).items() if inspect.isfunction(member))

@@ -20,6 +20,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.threads import deferToThreadPool
 from twisted.python.threadpool import ThreadPool
 
+from scrapy_offparse import _tuning
 from scrapy_offparse._guards.output import effects, stat_calls
 from scrapy_offparse._stats import Reporter
 
@@ -101,6 +102,7 @@ class Threads:
             self.give_up(str(error) or type(error).__name__)
         if not job.has_run:
             raise NoThreads
+        self._reporter.spent += _tuning.scaled(_tuning.TRIP_UNMEASURED)
         self._reporter.timed(job.waited, job.worked, job.worked)
         result: _T = job.take()
         return result

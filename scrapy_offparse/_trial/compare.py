@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from scrapy_offparse._trial.model import DROPPED, FlatOutput, Page, Replayed
+from scrapy_offparse._trial.model import DROPPED, FlatOutput, RecordedPage, Replayed
 
 
 class Difference(NamedTuple):
@@ -92,7 +92,7 @@ def _pairs(stock: list[FlatOutput], other: list[FlatOutput], lost: set[bytes]) -
 
 
 def _on_page(
-    number: int, stock: Page, pairs: list[Any], drops_as_many: bool
+    number: int, stock: RecordedPage, pairs: list[Any], drops_as_many: bool
 ) -> Iterator[Difference]:
     where = number, stock.url, stock.callback
     for position, (ours, theirs) in pairs:

@@ -52,7 +52,7 @@ class Driver(ABC):
 
         self._sees_output = parts.passes("A trial", partial(scraper.chain_self_test, self.crawler))
         if self._sees_output:
-            scraper.replace_chain(self.crawler, around)
+            stock = scraper.replace_chain(self.crawler, lambda *args: around(stock)(*args))
 
     def check(self) -> None:
         if not self._sees_output:

@@ -145,7 +145,7 @@ class FlatOutput(NamedTuple):
 
 
 @dataclass
-class Page:
+class RecordedPage:
     url: str
     callback: str
     outputs: list[FlatOutput] = field(default_factory=list)
@@ -165,7 +165,7 @@ class Lap(NamedTuple):
 @dataclass
 class Replayed:
     # In the order in which their callbacks finished.
-    pages: dict[int, Page] = field(default_factory=dict)
+    pages: dict[int, RecordedPage] = field(default_factory=dict)
     first_lap: Lap | None = None
     laps: list[Lap] = field(default_factory=list)
     # For each callback, the calls in each of PLACES and the reason for those on the reactor.

@@ -14,7 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_offparse._guards.output.flatten import ADDRESS, flatten
-from scrapy_offparse._trial.model import DROPPED, FlatOutput, Page
+from scrapy_offparse._trial.model import DROPPED, FlatOutput, RecordedPage
 from scrapy_offparse._trial.recording import NUMBER, UNKNOWN
 
 _IN_PIPELINES = FlatOutput("item", {})
@@ -22,7 +22,10 @@ _IN_PIPELINES = FlatOutput("item", {})
 
 class Outputs:
     def __init__(
-        self, crawler: Crawler, pages: dict[int, Page], fingerprint: Callable[[Request], bytes]
+        self,
+        crawler: Crawler,
+        pages: dict[int, RecordedPage],
+        fingerprint: Callable[[Request], bytes],
     ) -> None:
         self._signals = crawler.signals
         self._pages = pages
@@ -65,16 +68,16 @@ class Outputs:
         if (flat := _error(error)) not in outputs:
             outputs.append(flat)
 
-    def latest(self, number: int, default: Page) -> Page:
+    def latest(self, number: int, default: RecordedPage) -> RecordedPage:
         """Move a page to the end of the order, and return it."""
         self._pages[number] = self._pages.pop(number, default)
         return self._pages[number]
 
-    def _finish(self, response: Response) -> Page:
+    def _finish(self, response: Response) -> RecordedPage:
         number = response.meta.get(NUMBER, UNKNOWN)
         if number not in self._called_at and number in self._pages:
             return self._pages[number]
-        page = self.latest(number, Page(response.url, "unknown"))
+        page = self.latest(number, RecordedPage(response.url, "unknown"))
         if number in self._called_at:
             page.cpu_seconds = time.thread_time() - self._called_at.pop(number)
         return page

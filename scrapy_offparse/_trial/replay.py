@@ -25,9 +25,9 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from scrapy.utils.misc import build_from_crawler
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._callbacks.stages import find
 from scrapy_offparse._compat import engine, scheduling
 from scrapy_offparse._guards.code import origins
+from scrapy_offparse._stages import find
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trial import stages, wire
 from scrapy_offparse._trial.guard import StoreGuard
@@ -39,8 +39,8 @@ from scrapy_offparse._trial.model import (
     PLACES,
     POOLS,
     CrawlSpec,
-    Page,
     Part,
+    RecordedPage,
     Replayed,
     TrialError,
 )
@@ -157,7 +157,7 @@ class Replayer(Driver):
             url = outcome.url if isinstance(outcome, Response) else request.url
             assert self.crawler.spider
             name = find(self.crawler.spider, self._requests[number]).name
-            self._outputs.latest(number, Page(url, name)).url = url
+            self._outputs.latest(number, RecordedPage(url, name)).url = url
 
     def calling(self, response: Response) -> None:
         self._meter.pages += 1
@@ -240,7 +240,10 @@ class Replayer(Driver):
             if isinstance(seen := getattr(holder, name, None), set):
                 seen.clear()
         if reporter := self._reporter:
-            self._moved_before, self._sifted_before = stages.moved(reporter), reporter.sifted
+            self._moved_before, self._sifted_before = (
+                stages.moved(reporter),
+                reporter.stats.get_value("offparse/requests/sifted", 0),
+            )
 
     def _request_again(self, numbers: Iterable[int], **changes: Any) -> bool:
         assert self.crawler.engine
@@ -266,7 +269,9 @@ class Replayer(Driver):
             moved = stages.moved(reporter).items()
             away = {name: count - self._moved_before.get(name, 0) for name, count in moved}
             self._result.stays = stages.stays(list(self._parts), reporter, away)
-            self._result.sifted_per_page = (reporter.sifted - self._sifted_before) / max(1, pages)
+            self._result.sifted_per_page = (
+                reporter.stats.get_value("offparse/requests/sifted", 0) - self._sifted_before
+            ) / max(1, pages)
 
     def _note_placement(self) -> None:
         """Keep where the callbacks ran in the lap that has just ended."""

@@ -7,7 +7,7 @@ from typing import Any
 from scrapy.crawler import Crawler
 
 from scrapy_offparse._compat import scraper
-from scrapy_offparse._guards.output.observers import is_scrapys_hook
+from scrapy_offparse._compat.scraper import is_scrapys_hook
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trial.model import CALLBACK, HOOK, PIPELINE, Part, Stay

@@ -1,177 +1,160 @@
-"""Acts on a job that can't be accepted: blames a stage, and says where its page goes next."""
+"""Acts on a job that can't be accepted: finds the stage at fault, and says the way out."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable
 
-from scrapy.utils.asyncio import call_later
-
-from scrapy_offparse._callbacks.functions import transfer_error
-from scrapy_offparse._callbacks.outcomes import Fallback
-from scrapy_offparse._callbacks.plan import Plan
-from scrapy_offparse._callbacks.stages import Callback
-from scrapy_offparse._callbacks.stopwatch import Stopwatch
+from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._marks import bare, is_async
-from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
+from scrapy_offparse._stages import LaterStage, Role, Stage
 from scrapy_offparse._stats import Reporter, printable
-from scrapy_offparse._workers.advice import explain
-from scrapy_offparse._workers.policy import Placement
-from scrapy_offparse._workers.pools import Workers
-from scrapy_offparse._workers.project import Later
-from scrapy_offparse._workers.sending.commit import Conflict
-from scrapy_offparse._workers.wire.messages import Refused, Role
-from scrapy_offparse._workers.work import Stale
+from scrapy_offparse._workers.policy import Policy
+from scrapy_offparse._workers.pools import Pools
+from scrapy_offparse._workers.project import Plan
+from scrapy_offparse._workers.wire.messages import Refused
+from scrapy_offparse.errors import TransferError
 
-# Running the page on the reactor removes the cause, whichever stage has met it.
-_MENDED_BY_A_RUN = (Cause.FIRST_USE, Cause.STALE)
+# The next page may well get through, so it takes many of these to keep a stage on the reactor.
+_PASSING = (Cause.CONFLICT, Cause.STALE, Cause.RAISED, Cause.FIRST_USE)
+_UNEXPLAINED = (Cause.CHEAP, Cause.MARKED, Cause.CALLS_MARKED, Cause.MISMATCH)
+_WAYS_OUT = {
+    Cause.EFFECT: "Mark it @in_worker if several processes may do that at once, or give that part "
+    "to a pipeline. @on_reactor silences this.",
+    Cause.NEEDS_CRAWLER: "To move the rest, give that part to a pipeline or a signal's receiver. "
+    "Mark it @on_reactor to silence this.",
+    Cause.CANNOT_COPY: "To move it, keep that value out of its way, as in a pipeline. "
+    "Mark it @on_reactor to silence this.",
+}
 
 
-class Failures:
-    def __init__(self, placement: Placement, workers: Workers, reporter: Reporter) -> None:
-        self._placement = placement
-        self._workers = workers
-        self._reporter = reporter
-        self._renewed_for: set[Hashable] = set()
+class Blame:
+    def __init__(self, policy: Policy, pools: Pools, reporter: Reporter) -> None:
+        self._policy, self._pools, self._reporter = policy, pools, reporter
 
     def shorter(self, plan: Plan, refused: Refused) -> Plan | None:
         """Another job for the same page, if one may get further."""
-        cuts, reason = self._placement.histories[plan.callback.key].cuts, refused.reason
+        history, reason = self._policy.histories[plan.callback.key], refused.reason
         if reason.cause is Cause.NEEDS_HOOKS and not plan.has_hooks and not plan.callback.is_marked:
-            cuts.needs_hooks = True
-            longer = self._placement.longest(plan.callback)
+            history.needs_hooks = True
+            longer = self._policy.plan(plan.callback)
             return longer if longer.has_hooks else None
-        if refused.whole is not None or reason.cause in _MENDED_BY_A_RUN:
+        if refused.whole is not None or reason.cause in _PASSING or reason is NO_WORKER:
             return None
-        stage = _blamed(plan, refused.stage, refused.about)
-        if not stage or (stage.step.role is Role.SCRAPYS_HOOK):
+        if not (stage := _blamed(plan, refused)):
             return None
-        self._note_against(plan, stage, reason, is_conflict=False)
+        is_a_guess = refused.stage is None and not _has(stage, refused)
+        if is_a_guess and not history.backoff.accepted:  # the callback is the likeliest cause
+            return plan._replace(cut=1, reason=None, blocked=None)
+        self.note_failure(plan, stage, 0, reason, is_passing=False)
         return plan.before(stage, reason)
 
-    def after_refusal(self, plan: Plan, ticket: int, refused: Refused) -> Fallback:
-        callback, history = plan.callback, self._placement.histories[plan.callback.key]
-        if refused.reason.cause in (Cause.MISMATCH, Cause.CHECKED):
-            return Fallback(plan.staying(refused.reason))
-        reason = refused.reason.at_start_of(bare(callback.target))
+    def fall_back(self, page: Page, refused: Refused) -> Reason:
+        """Why the page now runs on the reactor."""
+        plan, callback, reason = page.plan, page.callback, refused.reason
+        history, reporter = self._policy.histories[callback.key], self._reporter
+        if reason.cause is Cause.STARTING:
+            is_paused = history.backoff.pages_to_wait > 0 and history.backoff.reason
+            return history.obstacle or is_paused or reason
         if callback.is_marked and not reason.is_no_error:
+            reason = reason.at_start_of(bare(callback.target))
             raise transfer_error(callback.name, reason, "Remove @in_worker from it.")
-        self._note_second_run(callback, reason)
-        if reason.cause is Cause.WAITS and is_async(callback.target):
-            history.waits = True
-            self._workers.withdraw(callback.key)
-            return Fallback(plan.staying(Reason(Cause.ASYNC)))
-        is_mended = refused.whole is not None or reason.cause is Cause.FIRST_USE
-        stage = _blamed(plan, refused.stage, refused.about)
-        if (
-            not self._pauses(plan, stage, ticket, reason, is_conflict=is_mended and bool(stage))
-            and not is_mended
-            and not stage
-        ):
-            what = "such a page" if history.backoff.accepted else "it"
-            explain(self._reporter, callback, reason, what=what)
-        # A library may act only when it first sets itself up, and a new fork inherits that.
-        topic = callback.key, refused.about
-        renews = reason.cause is Cause.EFFECT and topic not in self._renewed_for
-        self._renewed_for.update([topic] * renews)
-
-        def afterwards(_: Stopwatch) -> None:
-            self._workers.outdate(callback.key)
-            if renews:
-                call_later(0, self._workers.renew)
-
-        return Fallback(plan.staying(reason), afterwards)
-
-    def after_conflict(self, plan: Plan, ticket: int, conflict: Conflict) -> Fallback:
-        over, site = conflict.over, conflict.site
-        reason = Reason(Cause.CONFLICT, f"conflicts with other pages over {over}", site)
-        self._reporter.count("state/conflicts")
-        self._note_second_run(plan.callback, reason)
-        lasting = Reason(Cause.PAUSED, f"conflicts on most pages over {over}", site)
-        owner, attribute = conflict.owner, conflict.attribute
-        stage = None if owner == SPIDER else _blamed(plan, None, attribute, owner)
-        self._pauses(plan, stage, ticket, lasting, is_conflict=True)
-        return Fallback(plan.staying(reason), lambda _: conflict.after_second_run())
-
-    def after_stale(self, plan: Plan, ticket: int, stale: Stale) -> Fallback:
-        callback, stage = plan.callback, _blamed(plan, stale.stage, "")
-        reason = stale.reason.at_start_of(
-            bare((stage if stage and stale.stage else callback).target)
+        stage = _blamed(plan, refused)
+        is_known = stage and (refused.stage or _has(stage, refused))
+        reason = lasting = reason.at_start_of(
+            bare((stage if stage and is_known else callback).target)
         )
-        self._pauses(plan, stage, ticket, reason, is_conflict=True)
-        if stage and stale.stage:
-            reason = reason._replace(detail=f"is followed by {stage.name}, which {reason.detail}")
-        self._note_second_run(callback, reason)
+        if reason.cause is Cause.CONFLICT:
+            reporter.count("state/conflicts")
+            detail = reason.detail.replace("with other pages", "on most pages")
+            lasting = Reason(Cause.PAUSED, detail, reason.site)
+        elif stage and is_known:
+            reason = reason._replace(detail=f"is followed by {stage.name}, which {reason.words}")
+        reporter.count("state/second_runs")
+        message = "%s %s, so one page runs again on the reactor."
+        details = callback.name, printable(str(reason))
+        reporter.say_once((callback.key, reason), logging.DEBUG, message, *details)
+        if reason.cause is Cause.WAITS and is_async(callback.target):
+            history.obstacle = Reason(Cause.ASYNC)
+            self._pools.withdraw(callback.key)
+            return history.obstacle
+        is_mended = refused.whole is not None or reason.cause is Cause.FIRST_USE
+        is_passing = reason.cause in _PASSING if not is_mended else bool(stage)
+        pauses = self.note_failure(plan, stage, page.ticket, lasting, is_passing=is_passing)
+        if not (pauses or is_mended or is_passing or stage):
+            self.explain(callback, reason, what="such a page" if history.backoff.accepted else "it")
+        return reason
 
-        def renew(watch: Stopwatch) -> None:
-            # An error that the reactor meets too is the page's, and not the worker's.
-            if reason.cause is Cause.STALE or not (watch.raised or stale.stage):
-                # A later stage runs once the callback has.
-                call_later(0, stale.renew)
-            self._workers.outdate(callback.key)
+    def note_failure(
+        self, plan: Plan, stage: LaterStage | None, ticket: int, reason: Reason, *, is_passing: bool
+    ) -> bool:
+        """One too many keeps the stage on the reactor for a while. None is the callback."""
+        callback, history = plan.callback, self._policy.histories[plan.callback.key]
+        if stage:
+            backoff, reason = history.later[stage.key], reason.at_start_of(bare(stage.target))
+            if backoff.pages_to_wait <= 0 and not is_passing and not backoff.accepted:
+                backoff.pause(reason)
+            # Otherwise that job was under way already.
+            elif backoff.pages_to_wait <= 0:
+                backoff.note_failure(backoff.ticket(), reason, is_conflict=is_passing)
+            return backoff.pages_to_wait > 0
+        if callback.is_marked or not history.backoff.note_failure(
+            ticket, reason, is_conflict=is_passing
+        ):
+            return False
+        self.withdraw(plan)
+        self.explain(callback, reason)
+        return True
 
-        return Fallback(plan.staying(reason), renew)
+    def withdraw(self, plan: Plan) -> None:
+        self._pools.withdraw(plan.callback.key)
 
     def note_success(self, plan: Plan, ticket: int) -> None:
-        history = self._placement.histories[plan.callback.key]
+        history = self._policy.histories[plan.callback.key]
         history.backoff.note_success(ticket)
-        for stage in plan.later[: plan.cut - 1]:
-            backoff = history.cuts.backoffs[stage.key]
+        for stage in plan.moved:
+            backoff = history.later[stage.key]
             backoff.note_success(backoff.ticket())
         # Only now is it clear that the stage, and not the callback, was the obstacle.
         if plan.blocked and plan.reason:
-            self._reporter.stays(plan.blocked.name, plan.reason)
-            is_silent = plan.reason.cause in (Cause.CHEAP, Cause.MARKED, Cause.MISMATCH)
-            backoff = history.cuts.backoffs[plan.blocked.key]
-            if not is_silent and (plan.blocked.obstacle or backoff.pages_to_wait > 0):
-                # Marked, a hook still can't act: its job may be discarded.
-                can_mark = plan.blocked.step.role is Role.PIPELINE
-                explain(self._reporter, plan.blocked, plan.reason, can_mark=can_mark)
+            self._reporter.stages_staying[plan.blocked.name] = plan.reason
+            if plan.blocked.obstacle or history.later[plan.blocked.key].pages_to_wait > 0:
+                self.explain(plan.blocked, plan.reason)
 
-    def _note_second_run(self, callback: Callback, reason: Reason) -> None:
-        self._reporter.count("state/second_runs")
-        message = "%s %s, so one page runs again on the reactor."
-        details = callback.name, printable(str(reason))
-        self._reporter.say_once((callback.key, reason), logging.DEBUG, message, *details)
-
-    def _pauses(
-        self, plan: Plan, stage: Later | None, ticket: int, reason: Reason, *, is_conflict: bool
-    ) -> bool:
-        """Note a failure. If it is one too many, keep the stage on the reactor for a while."""
-        callback = plan.callback
-        if stage and stage.step.role is not Role.SCRAPYS_HOOK:
-            return self._note_against(plan, stage, reason, is_conflict=is_conflict)
-        backoff = self._placement.histories[callback.key].backoff
-        if callback.is_marked or not backoff.note_failure(ticket, reason, is_conflict=is_conflict):
-            return False
-        self._workers.withdraw(callback.key)
-        explain(self._reporter, callback, reason)
-        return True
-
-    def _note_against(self, plan: Plan, stage: Later, reason: Reason, *, is_conflict: bool) -> bool:
-        backoff = self._placement.histories[plan.callback.key].cuts.backoffs[stage.key]
-        reason = reason.at_start_of(bare(stage.target))
-        if backoff.pages_to_wait > 0:  # that job was under way already
-            return True
-        if not is_conflict and not backoff.accepted:
-            backoff.pause(reason)
-            return True
-        return backoff.note_failure(backoff.ticket(), reason, is_conflict=is_conflict)
+    def explain(self, stage: Stage, reason: Reason, *, what: str = "it") -> None:
+        if reason.cause in _UNEXPLAINED:
+            return
+        advice = "Mark it @on_reactor to silence this."
+        if stage.target is None:
+            advice = "Its links are still extracted as fast."
+        # Marked, a hook still can't act: its job may be discarded.
+        elif not isinstance(stage, LaterStage):
+            advice = _WAYS_OUT.get(reason.cause, advice)
+        elif stage.step.role is Role.PIPELINE and reason.cause is Cause.EFFECT:
+            advice = "Put it last, or mark it @in_worker if several processes may do that at once."
+        message = "%s %s, so %s runs on the reactor. %s"
+        details = stage.name, printable(str(reason)), what, advice
+        self._reporter.say_once(stage.key, logging.INFO, message, *details)
 
 
-def _blamed(
-    plan: Plan, number: int | None, attribute: str, owner: str | None = None
-) -> Later | None:
+def _blamed(plan: Plan, refused: Refused) -> LaterStage | None:
     """None for the callback. Where nothing points at a stage, half of the pipelines go first."""
-    moved = [each for each in plan.later[: plan.cut - 1] if each.step.role is not Role.SCRAPYS_HOOK]
-    if number == 0 or not moved:
+    moved = [each for each in plan.moved if each.step.role is not Role.SCRAPYS_HOOK]
+    if refused.stage == 0 or refused.owner == SPIDER or not moved:
         return None
-    if number is not None:
-        return plan.later[number - 1]
-    for stage in moved:
-        if stage.owner == owner or (
-            attribute and hasattr(getattr(stage.entry, "__self__", None), attribute)
-        ):
-            return stage
+    if refused.stage is not None:
+        stage = plan.later[refused.stage - 1]
+        return None if stage.step.role is Role.SCRAPYS_HOOK else stage
+    if found := next((stage for stage in moved if _has(stage, refused)), None):
+        return found
     return moved[len(moved) - plan.pipelines + plan.pipelines // 2] if plan.pipelines else moved[0]
+
+
+def _has(stage: LaterStage, refused: Refused) -> bool:
+    owner = getattr(stage.entry, "__self__", None)
+    return stage.owner == refused.owner or bool(refused.about and hasattr(owner, refused.about))
+
+
+def transfer_error(name: str, reason: Reason, advice: str) -> TransferError:
+    return TransferError(f"{name} {reason}, so it can't run in a worker process. {advice}")

@@ -1,46 +1,145 @@
-"""What is known of a stage from its code and its earlier pages."""
+"""What is known of a callback from its code and its earlier pages."""
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from types import FunctionType
-from typing import Any
 
-from scrapy_offparse._callbacks.stages import Stage
-from scrapy_offparse._guards.code import hazards, origins
-from scrapy_offparse._marks import bare
-from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._workers.backoff import Backoff
-from scrapy_offparse._workers.checks.trust import Checks
-from scrapy_offparse._workers.costs import Costs
-from scrapy_offparse._workers.cuts import Cuts
-from scrapy_offparse._workers.state_cost import StateCost
+from scrapy_offparse import _tuning
+from scrapy_offparse._machine import Recent
+from scrapy_offparse._reasons import Reason
+
+PAGES_BETWEEN_CHECKS = 50
+_FIRST_PAUSE, _LONGEST_PAUSE = 64, 1 << 14
+_ENOUGH_TO_JUDGE, _ENOUGH_TO_FORGIVE = 8, 16
+_PAGES_REMEMBERED, _JOBS_REMEMBERED, _PAGES_AFTER_A_SLOW_ONE = 16, 9, 2000
+
+
+@dataclass
+class Backoff:
+    """Keeps a stage on the reactor while most of its jobs have to run again there.
+
+    One failure costs its page, and those of the jobs already under way. It starts a trial.
+    """
+
+    reason: Reason | None = None
+    pages_to_wait: int = 0
+    sent: int = 0
+    accepted: int = 0
+    _trial_from: int | None = None
+    _good: int = 0
+    _bad: int = 0
+    _pause: int = _FIRST_PAUSE
+
+    def ticket(self) -> int:
+        self.sent += 1
+        return self.sent
+
+    def note_success(self, ticket: int) -> None:
+        self.accepted += 1
+        if self._trial_from is not None and ticket > self._trial_from:
+            self._good += 1
+            if self._good + self._bad >= _ENOUGH_TO_FORGIVE:
+                self._trial_from, self._pause = None, _FIRST_PAUSE
+
+    def note_failure(self, ticket: int, reason: Reason, *, is_conflict: bool) -> bool:
+        """Returns whether the callback now pauses."""
+        if self._trial_from is None:
+            self._begin_trial()
+        elif ticket > self._trial_from:
+            self._bad += 1
+            is_hopeless = not is_conflict and not self._good and self._bad >= 2
+            if is_hopeless or self._good < self._bad >= _ENOUGH_TO_JUDGE - self._good:
+                self.pause(reason)
+                return True
+        return False
+
+    def pause(self, reason: Reason) -> None:
+        self.reason, self.pages_to_wait = reason, self._pause
+        self._pause = min(4 * self._pause, _LONGEST_PAUSE)
+        self._begin_trial()
+
+    def _begin_trial(self) -> None:
+        self._trial_from, self._good, self._bad = self.sent, 0, 0
+
+
+class Trust:
+    """What checks have shown."""
+
+    is_given = False
+    """Whether a worker has reproduced a run on the reactor, and no doubt has arisen since."""
+
+    def __init__(self) -> None:
+        self.checked_cut = 0
+        """Of the longest job that a check has passed."""
+        self.traced = 0
+        """The jobs in workers that may be checked when they are back."""
+        self.busy_until = 0.0
+        """Until when a check that is under way is worth waiting for."""
+        self.unchecked = 0
+        """The pages whose output came from a worker."""
+        self.next_at = PAGES_BETWEEN_CHECKS
+        self.varying: set[str] = set()
+        """The fields that come from a clock or entropy."""
+
+    def covers(self, cut: int) -> bool:
+        return self.is_given and not 0 < self.checked_cut < cut
+
+
+class Costs:
+    """Kept apart for pages that differ fourfold in size."""
+
+    def __init__(self) -> None:
+        self._work: dict[int, Recent] = {}
+        self._prices: deque[float] = deque(maxlen=_JOBS_REMEMBERED)
+        self.pages = self._slow_until = 0
+        self.slowdown = 1.0
+        """How many times longer the last checked page took in its worker."""
+        self.in_hooks = self.in_thread = self.items = 0.0
+        """For the last page on the reactor: seconds, seconds of parsing, and a count."""
+
+    @property
+    def is_slow(self) -> bool:
+        return self.pages < self._slow_until
+
+    def work(self, size: int) -> float | None:
+        """What such a page costs the reactor. None if none has been measured."""
+        recent = self._work.get(size.bit_length() // 2)
+        return recent.mean if recent else None
+
+    def price(self, size: int) -> float:
+        """Of a job. The first ones also read code, and the odd one meets the collector."""
+        if len(self._prices) > 2:
+            return sorted(self._prices)[len(self._prices) // 3]
+        return _tuning.scaled(_tuning.TRIP + size * _tuning.TRIP_PER_BYTE)
+
+    def note_page(self, size: int, seconds: float, outputs: int) -> None:
+        # The very first page may have imported or loaded something.
+        if seconds > _tuning.SLOW_PAGE and self.pages:
+            self._slow_until = self.pages + _PAGES_AFTER_A_SLOW_ONE
+        self.pages += 1
+        if not self.pages % _PAGES_AFTER_A_SLOW_ONE:
+            self._prices.clear()  # a costly job may have become cheap
+        work = seconds - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)
+        self._work.setdefault(size.bit_length() // 2, Recent(_PAGES_REMEMBERED)).add(work)
+
+    def note_job(self, price: float, outputs: int) -> None:
+        self._prices.append(max(0.0, price - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)))
 
 
 @dataclass
 class History:
     costs: Costs = field(default_factory=Costs)
+    trust: Trust = field(default_factory=Trust)
     backoff: Backoff = field(default_factory=Backoff)
-    checks: Checks = field(default_factory=Checks)
-    cuts: Cuts = field(default_factory=Cuts)
-    state_cost: StateCost = field(default_factory=StateCost)
+    later: defaultdict[Hashable, Backoff] = field(default_factory=lambda: defaultdict(Backoff))
+    """For each later stage, by its key."""
+    obstacle: Reason | None = None
+    """What keeps it on the reactor for good. One in a helper stops only the jobs that call it."""
+    is_read: bool = False
+    needs_hooks: bool = False
+    """Whether it has been seen to depend on when Scrapy's own hooks run."""
+    last_cut: int = 0
     has_left: dict[int, bool] = field(default_factory=dict)
     """For each size of page, whether the last one was sent to a worker."""
-    waits: bool = False
-    """Whether it is an ``async def`` that has been seen to wait."""
-    hazard: Reason | None = None
-    """What its own code shows. A hazard in a helper stops only the jobs that call it."""
-    function: Any = None
-    """The user's, once read. Of closures made for each request, the first stands for all."""
-    _is_read: bool = False
-
-    def slowdown(self, size: int) -> float:
-        """How many times longer such a page takes in a worker than on the reactor."""
-        return max(self.checks.slowdown, self.costs.slowdown(size))
-
-    def read_code(self, stage: Stage) -> None:
-        if not self._is_read:
-            self._is_read, function = True, bare(stage.target)
-            if isinstance(function, FunctionType) and origins.is_user_function(function):
-                self.function, self.hazard = function, hazards.in_entry(function)
-                self.waits |= self.hazard is not None and self.hazard.cause is Cause.WAITS

@@ -1,190 +1,153 @@
-"""Decides, once for a response, where its stages run."""
+"""When workers pay, by three rules.
+
+1. Start them only when the reactor is the limit, and the gain in sight exceeds finding out.
+2. Send a callback while its stages cost clearly more than a job is measured to.
+3. Stop when the account is in the red.
+"""
 
 from __future__ import annotations
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Protocol
-
-from scrapy import Request
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._callbacks.plan import Plan, Where
-from scrapy_offparse._callbacks.stages import Callback
-from scrapy_offparse._config import AUTO, PROCESS, Config
-from scrapy_offparse._marks import ON_REACTOR, is_async, mark_of
-from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._workers.costs import Load, band
+from scrapy_offparse._config import AUTO, Config
+from scrapy_offparse._machine import seconds_wanted
+from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
+from scrapy_offparse._stages import Callback
+from scrapy_offparse._trees.turns import next_turn
+from scrapy_offparse._workers.account import Account
 from scrapy_offparse._workers.history import History
-from scrapy_offparse._workers.project import Project
-from scrapy_offparse._workers.state_cost import state_cost_of
+from scrapy_offparse._workers.pools import Pools
+from scrapy_offparse._workers.project import Plan, Project, hazard_in
 
-# State may cost a slow callback this many times its usual allowance.
-_MARGIN_IF_SLOW = 5
-HEAVY_BYTES = 1 << 18
+_CLEARLY = 1.25
+_LARGE_PAGE = 1 << 18
+_PAGES_TO_TELL = 3
+# A check runs its page twice, which a crawl of a few huge feeds would never earn back.
+_PAGES_TO_PAY_FOR_A_CHECK = 8
 
-
-class WorkerState(Protocol):
-    @property
-    def are_possible(self) -> bool: ...
-
-    @property
-    def are_started(self) -> bool: ...
-
-    @property
-    def are_ready(self) -> bool: ...
+_STOPPED = Reason(Cause.CHEAP, "stays for now, since workers have cost more than they saved")
+_NO_CASE = Reason(Cause.CHEAP, "would not gain enough in this crawl to start a worker")
 
 
-def opted_out(request: Request | None) -> bool:
-    return request is not None and not request.meta.get("offparse", True)
-
-
-class Placement:
-    def __init__(
-        self, config: Config, workers: WorkerState, load: Load, *, has_threads: bool
-    ) -> None:
-        """``has_threads`` says whether a marked callback may run in a thread."""
+class Policy:
+    def __init__(self, config: Config, project: Project, pools: Pools, account: Account) -> None:
         self._config = config
-        self._workers = workers
-        self._load = load
-        self._has_threads = has_threads
-        self._measures = config.pool == AUTO and not config.offload_all
-        self.project: Project | None = None
-        """Known once the spider is open."""
+        self.project, self._pools, self._account = project, pools, account
+        self.weighs = config.pool == AUTO and not config.offload_all
+        """Whether the first and the last rule hold."""
+        self._sends_all = config.offload_all or any(h.is_marked for h in project.users_hooks)
         self.histories: defaultdict[Hashable, History] = defaultdict(History)
+        self._could_have_saved = 0.0
+        self._idle_since: tuple[float, float] | None = None
 
-    def decide(self, callback: Callback, request: Request, size: int) -> Plan:
-        if opted_out(request):
-            return Plan(callback, reason=Reason(Cause.OPTED_OUT))
-        if self._config.is_debugging or _is_scrapys_wrapper(callback):
-            return Plan(callback, reason=Reason(Cause.DEBUGGING))
-        if mark_of(callback.target) == ON_REACTOR:
-            return Plan(callback, reason=Reason(Cause.MARKED))
-        if not self._workers.are_possible:
-            return self.without_workers(Plan(callback))
+    def reason_to_stay(self, callback: Callback, size: int) -> Reason | None:
         history = self.histories[callback.key]
-        reason = self._reason_to_stay(callback, history, size)
-        history.has_left[band(size)] = not reason
-        if reason:
-            return Plan(callback, reason=reason)
-        history.cuts.note_page()
-        return self.longest(callback)
-
-    def longest(self, callback: Callback) -> Plan:
-        """The plan for a page of this callback that goes to a worker."""
-        if not self.project:
-            return Plan(callback, (), 1, Where.PROCESS)
-        cuts, weighs_cost = self.histories[callback.key].cuts, not self._config.offload_all
-        return cuts.plan(callback, self.project, weighs_cost=weighs_cost)
-
-    def without_workers(self, plan: Plan) -> Plan:
-        """For a page that no worker takes."""
-        callback, backoff = plan.callback, self.histories[plan.callback.key].backoff
-        if mismatch := self.histories[callback.key].checks.mismatch:
-            return plan.staying(mismatch)
-        if self.histories[callback.key].waits:
-            return plan.staying(Reason(Cause.ASYNC))
-        if backoff.reason and backoff.pages_to_wait > 0:
-            return plan.staying(backoff.reason)
-        if callback.is_marked and self._has_threads:
-            return Plan(callback, plan.later, 1, Where.THREAD)
-        if self._workers.are_possible or self._config.pool == AUTO:
-            return plan.staying(Reason(Cause.STARTING, "has no worker to go to"))
-        if is_async(callback.target):
-            return plan.staying(Reason(Cause.ASYNC, "is an async def"))
-        return plan.staying(Reason(Cause.THREAD_POOL))
-
-    def is_likely_to_leave(self, callback: Callback, size: int) -> bool:
-        """A guess from its last page, for use before the response is final."""
-        if self._config.is_debugging or mark_of(callback.target) == ON_REACTOR:
-            return False
-        if not self._workers.are_possible:
-            return callback.is_marked and self._has_threads
-        at_first = (
-            self._workers.are_started or not self._measures
-        ) and size >= self._config.min_job_size
-        return callback.is_marked or self.histories[callback.key].has_left.get(band(size), at_first)
-
-    def needs_more_pages(self, callback: Callback, size: int) -> bool:
-        """Whether the pages ahead of this one are likely to change where it goes."""
-        history = self.histories[callback.key]
-        is_ready = self._workers.are_ready and history.checks.is_trusted
-        if not self._measures or not self._workers.are_possible or is_ready:
-            return False
-        gain = history.costs.gain(size)
-        is_free = not (
-            history.waits or history.hazard or history.checks.mismatch or mark_of(callback.target)
-        )
-        return is_free and (gain is None or gain >= 0)
-
-    def is_worth_a_worker(self, plan: Plan, size: int) -> bool:
-        """After a run on the reactor."""
-        history = self.histories[plan.callback.key]
-        is_due = history.costs.credit > _tuning.scaled(_tuning.SAVING_TO_START)
-        if not is_due or plan.cause not in (Cause.FIRST_RUN, Cause.STARTING):
-            return False
-        return not self._obstacle(plan.callback, history, size)
-
-    def _reason_to_stay(self, callback: Callback, history: History, size: int) -> Reason | None:
-        if history.checks.mismatch:
-            return history.checks.mismatch
-        if history.backoff.pages_to_wait > 0 and not history.waits:
+        if history.obstacle:
+            return history.obstacle
+        if history.backoff.pages_to_wait > 0:
             return history.backoff.reason
+        if not self._pools.are_possible:
+            return NO_WORKER
         if callback.is_marked:
             return None
-        if self.project and any(hook.is_marked for hook in self.project.users_hooks):
-            return self._obstacle(callback, history, size)
+        # Reading its code isn't worth it for a callback that would stay anyway.
+        reason = None if self._sends_all else self._by_cost(history, size)
+        if not reason or reason.cause is Cause.STARTING:
+            return self._obstacle(callback, history) or reason
+        return reason
+
+    def _obstacle(self, callback: Callback, history: History) -> Reason | None:
+        if not history.is_read:
+            history.is_read, hazard = True, hazard_in(callback.target)
+            waits = hazard and hazard.cause is Cause.WAITS
+            history.obstacle = history.obstacle or (Reason(Cause.ASYNC) if waits else hazard)
+        return history.obstacle
+
+    def gain(self, history: History, size: int) -> float | None:
+        """What a job would save the reactor. None for a size of page that hasn't been measured."""
+        work = history.costs.work(size)
+        return None if work is None else work - _CLEARLY * history.costs.price(size)
+
+    def _by_cost(self, history: History, size: int) -> Reason | None:
         if size < self._config.min_job_size:
             return Reason(Cause.SMALL)
-        cause = self._by_cost(history, size)
-        # Reading its code isn't worth it for a callback that would stay anyway.
-        is_candidate = cause not in (Cause.FIRST_RUN, Cause.CHEAP)
-        if is_candidate and (obstacle := self._obstacle(callback, history, size)):
-            return obstacle
-        return Reason(cause) if cause else None
-
-    def _by_cost(self, history: History, size: int) -> Cause | None:
-        costs = history.costs
-        gain, premium = costs.gain(size), _tuning.scaled(_tuning.SLOW_PAGE_PREMIUM)
-        if self._config.offload_all or (costs.is_slow and (gain or 0) > -premium):
-            return None
-        is_cheap = gain is not None and gain < 0
-        if self._config.pool == PROCESS:
-            # An idle reactor loses nothing by a trip, and is then safe from the odd slow page.
-            return Cause.CHEAP if is_cheap and self._load.is_busy else None
-        # On the reactor, such a page would hold downloads up. Waiting for the worker doesn't.
-        is_heavy = size >= HEAVY_BYTES if gain is None else gain > _tuning.HEAVY_PAGE
-        if is_heavy and self._workers.are_started:
-            return None
+        gain, premium = self.gain(history, size), _tuning.scaled(_tuning.SLOW_PAGE_PREMIUM)
+        is_cheap = gain is not None and gain < (-premium if history.costs.is_slow else 0)
+        if not self.weighs:
+            pages = max(self._account.pages_in_sight(), history.costs.pages)
+            if size >= _LARGE_PAGE and not history.trust.is_given:
+                return _NO_CASE if pages < _PAGES_TO_PAY_FOR_A_CHECK else None
+            # An idle reactor loses nothing by a job, and is then safe from the odd slow page.
+            return Reason(Cause.CHEAP) if is_cheap and self._account.load.is_busy else None
         if is_cheap:
-            return Cause.CHEAP
-        if self._workers.are_ready and not history.checks.is_awaited:
+            return Reason(Cause.CHEAP)
+        if self._account.is_stopped:
+            return _STOPPED
+        if gain is not None and not self._pools.are_started:
+            return _NO_CASE
+        trust = history.trust
+        is_awaited = not trust.is_given and (trust.traced or time.monotonic() < trust.busy_until)
+        if self._pools.are_ready and not is_awaited and (gain is not None or trust.is_given):
             return None
-        return Cause.FIRST_RUN if gain is None else Cause.STARTING
+        return Reason(Cause.FIRST_RUN if gain is None else Cause.STARTING)
 
-    def _obstacle(self, callback: Callback, history: History, size: int) -> Reason | None:
-        history.read_code(callback)
-        if history.waits:
-            return Reason(Cause.ASYNC)
-        return history.hazard or self._state_too_costly(callback, history, size)
+    async def waits(self, callback: Callback, size: int) -> bool:
+        """A page that would hold downloads up waits a moment for a worker that is starting."""
+        gain = self.gain(self.histories[callback.key], size)
+        is_heavy = size >= _LARGE_PAGE if gain is None else gain > _tuning.HEAVY_PAGE
+        if not is_heavy or not self._pools.is_coming or self._account.left <= 0:
+            return False
+        if gain is None and self._pools.are_ready and not self.histories[callback.key].trust.traced:
+            return False
+        if self._idle_since is not None:  # another page is counting
+            await next_turn(_tuning.CHECK_POLL)
+            return True
+        self._idle_since = time.monotonic(), seconds_wanted()
+        await next_turn(_tuning.CHECK_POLL)
+        (then, wanted), self._idle_since = self._idle_since, None
+        if self._account.load.is_busy or not self._account.load.seconds_per_page:
+            self._account.spend(max(0.0, time.monotonic() - then - (seconds_wanted() - wanted)))
+        return True
 
-    def _state_too_costly(self, callback: Callback, history: History, size: int) -> Reason | None:
-        """By a guess, until its state is with the workers and trips have shown what it costs."""
-        costs, owner = history.costs, getattr(callback.entry, "__self__", None)
-        # The first job may be the one that loads the state.
-        if not history.function or not self._measures or history.backoff.accepted > 1:
-            return None
-        cost = history.state_cost = state_cost_of(history.function, owner, history.state_cost)
-        allowance = _tuning.scaled(_tuning.STATE_ALLOWANCE)
-        leeway = _MARGIN_IF_SLOW if costs.is_slow else 1
-        if cost.per_job > costs.usual(size) + allowance * leeway:
-            return Reason(Cause.CHEAP, "costs less than comparing its state for each page")
-        if cost.once > (costs.credit + allowance) * leeway:
-            return Reason(Cause.CHEAP, "has not yet cost as much as copying its tables")
-        return None
+    def plan(self, callback: Callback) -> Plan:
+        price = _tuning.scaled(self._account.price_of(*_tuning.PIPED_ITEM))
+        price *= not self._config.offload_all
+        return self.project.plan(callback, self.histories[callback.key], price)
 
+    def note_run(self, callback: Callback, size: int, seconds: float, outputs: int) -> None:
+        """After a page on the reactor, of which a job would have spared it ``seconds``."""
+        history, account = self.histories[callback.key], self._account
+        history.costs.note_page(size, seconds, outputs)
+        gain = self.gain(history, size) or 0.0
+        if not self.weighs or self._pools.are_started or (gain <= 0 and not history.costs.is_slow):
+            return
+        is_stall = history.costs.is_slow or gain > _tuning.HEAVY_PAGE
+        if not is_stall and history.costs.pages < _PAGES_TO_TELL:
+            return
+        self._could_have_saved += max(gain, 0.0)
+        # A crawl is likely to go on for as long again, whatever its queue shows.
+        pages = max(history.costs.pages, account.load.pages - self._config.workers * 8, 1)
+        in_sight = self._could_have_saved * max(1.0, account.pages_in_sight() / pages)
+        pays = in_sight > _tuning.scaled(_tuning.FINDING_OUT) and (account.load.is_busy or is_stall)
+        is_free = history.backoff.pages_to_wait <= 0 and not account.is_stopped
+        if (pays or history.costs.is_slow) and is_free and not self._obstacle(callback, history):
+            self._pools.start(is_marked=False)
 
-def _is_scrapys_wrapper(callback: Callback) -> bool:
-    """``scrapy check`` and ``scrapy parse`` wrap a callback to collect its output."""
-    module = getattr(callback.entry, "__globals__", {}).get("__name__", "")
-    return bool(module.startswith(("scrapy.contracts", "scrapy.commands")))
+    def review(self) -> None:
+        """After a job that has gained nothing."""
+        if self.weighs and self._account.stop_if_in_the_red():
+            self._could_have_saved = 0.0
+            self._pools.rest()
+
+    def limits(self, history: History, size: int) -> tuple[float, float]:
+        """How many entries of a table a job may have copied, and how many compared each time."""
+        seconds = _tuning.scaled(_tuning.SLOW_PAGE_PREMIUM) + (history.costs.work(size) or 0.0) / 2
+        compared = seconds / _tuning.scaled(_tuning.COMPARE_PER_ENTRY)
+        copied = self._account.left / _tuning.scaled(_tuning.COPY_PER_ENTRY)
+        if self.weighs:
+            return copied, compared
+        return math.inf, math.inf if self._config.offload_all else compared

@@ -64,7 +64,8 @@ def test_a_pipeline_that_calls_count_does_not_read_the_spiders_count(reusing):
 def test_a_generator_sees_a_flag_that_its_items_set(site, most):
     ours = like_stock(Enough, "auto", start_urls=site.pages(1), most=most)
     assert len(ours.items) < 1000 and ours.places() == REACTOR
-    assert "Enough.scraped may change between its yields" in ours.report["parse"]["reason"]
+    cause = "Enough.scraped may change between its yields" if most else "yields more than"
+    assert cause in ours.report["parse"]["reason"]
     assert not ours.stats["offparse/workers/timed_out"]
 
 
@@ -72,6 +73,6 @@ def test_a_generator_that_ends_before_any_item_is_handled_runs_in_a_worker(site)
     assert like_stock(Enough, "auto", start_urls=site.pages(1), most=50).places() == WORKER
 
 
-def test_a_job_that_times_out_while_it_yields_runs_again_on_the_reactor(site):
+def test_a_job_that_yields_for_ever_runs_again_on_the_reactor(site):
     ours = like_stock(EnoughOnlyHere, "auto", start_urls=site.pages(1), OFFPARSE_TIMEOUT=12)
-    assert ours.places() == REACTOR and ours.stats["offparse/workers/timed_out"] == 1
+    assert ours.places() == REACTOR and not ours.errors

@@ -116,13 +116,11 @@ def test_a_pipelines_class_attribute_holds_back_none_before_it(site, is_watched,
     assert "process" in ours.places()
 
 
-def test_a_worker_that_dies_in_a_pipeline_loses_and_doubles_nothing(site, tmp_path):
-    flag = tmp_path / "killed"
-    options = {"start_urls": site.pages(6), "flag": str(flag), "CONCURRENT_REQUESTS": 1}
+def test_a_worker_that_dies_in_a_pipeline_loses_and_doubles_nothing(site):
+    options = {"start_urls": site.pages(6), "CONCURRENT_REQUESTS": 1}
     with Crawl(pipelines.Killed, "auto", OFFPARSE_WORKERS=1, **options) as running:
         wait_until(lambda: len(running.so_far().items) >= 6)
         worker = wait_until(lambda: spinning(running.process))
-        flag.touch()
         worker.kill()
         ours = running.result()
     assert sorted(item["number"] for item in ours.items) == list(range(1, 19))

@@ -6,7 +6,14 @@ from tests.crawling import FORKS, beside_stock
 from tests.exactness import installed
 from tests.exactness.cases import REACTOR, WORKER, places_of, values_of
 from tests.exactness.spiders import real_patterns
-from tests.exactness.spiders.real_patterns import Dials, EditsItsTree, Helpers, Indexed, OwnIndex
+from tests.exactness.spiders.real_patterns import (
+    Dials,
+    EditsItsTree,
+    Helpers,
+    Indexed,
+    MixedIndexed,
+    OwnIndex,
+)
 
 DIALLING = """
 import threading
@@ -21,10 +28,10 @@ def prefix():
 with_forks = pytest.mark.skipif(not FORKS, reason="a fresh interpreter guards no library")
 
 
-def through(site, spider, *names, pages=1, **keywords):
+def through(site, spider, *names, pages=1, pool="auto", **keywords):
     pipelines = {f"{real_patterns.__name__}.{name}": n for n, name in enumerate(names)}
     keywords.update(ITEM_PIPELINES=pipelines, OFFPARSE_WORKERS=1)
-    return beside_stock(spider, "auto", start_urls=site.pages(pages), **keywords)
+    return beside_stock(spider, pool, start_urls=site.pages(pages), **keywords)
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +57,16 @@ def test_helpers(helpers, case, value, place):
 
 
 def test_a_pipeline_moves_without_the_large_table_behind_its_memo(site):
-    assert places_of(through(site, Indexed, "LooksUpOnce"), "item", lap=3, value=[7]) == WORKER
+    options = {"OFFPARSE_MIN_SIZE": 1, "CHECKS": False, "pool": "process"}
+    assert (
+        places_of(through(site, MixedIndexed, "LooksUpOnce", **options), "item", lap=3, value=[7])
+        == WORKER
+    )
 
 
 def test_a_pipeline_that_needs_a_large_table_for_each_item_stays(site):
-    crawls = through(site, Indexed, "LooksUpAlways")
+    options = {"OFFPARSE_MIN_SIZE": 1, "CHECKS": False, "pool": "process"}
+    crawls = through(site, MixedIndexed, "LooksUpAlways", **options)
     assert places_of(crawls, "item", value=[7]) == REACTOR
     assert crawls[1].said("uses LooksUpOnce.index, which is too large to compare for each page")
 

@@ -22,7 +22,7 @@ def test_another_callbacks_output_does_not_overtake_items_that_are_away(site):
     urls = [f"{site.url}/page/{n}?kb=0&delay={n / 100}" for n in range(PAGES)]
     ours = like_stock(replays.Mixed, "auto", start_urls=urls)
     assert ours.stats["user/in_order"] is True
-    assert "process" in ours.places()
+    assert ours.stats["offparse/pipelines/process"] > 0
 
 
 def test_a_callback_may_wait_for_other_pages(site):
@@ -65,4 +65,4 @@ def test_a_callback_sees_what_the_pipelines_have_done(site, spider):
 def test_a_returned_list_reaches_all_pipelines_in_the_same_order(site):
     ours = like_stock(replays.ReturnsLists, "auto", start_urls=site.pages(3 * PAGES))
     assert ours.stats["user/in_order"] is True
-    assert "process" in ours.places()
+    assert ours.stats["offparse/pipelines/process"] > 0

@@ -137,12 +137,11 @@ def test_trying_an_async_def_in_a_worker_leaves_no_trace(awaits):
     assert "never awaited" not in awaits[1].stderr
 
 
-def test_a_very_large_output_comes_from_the_reactor_whole_and_in_order(site):
+def test_a_large_output_that_a_hook_sums_up_stays_in_a_worker_and_in_order(site):
     ours = crawl(spiders.Feed, "auto", start_urls=site.pages(1), OFFPARSE_WORKERS=1)
     assert [(item["in_order"], item["sources"]) for item in ours.items] == [(True, 1)]
+    assert ours.places() == WORKER
     assert ours.stats["user/feeds"] == 1
-    assert ours.places() == REACTOR
-    assert ours.said("Feed.parse yields more than a worker can hold")
 
 
 @pytest.fixture(scope="module")

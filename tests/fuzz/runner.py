@@ -13,7 +13,7 @@ from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse import OffloadMiddleware
-from scrapy_offparse._workers.checks import trust
+from scrapy_offparse._workers import history
 from tests.fuzz.turns import seed_and_page
 
 
@@ -114,7 +114,7 @@ def main(job_file, result_file):
     job = json.loads(Path(job_file).read_text("utf-8"))
     sys.path.insert(0, str(Path(job_file).parent))
     if not job["settings"].pop("CHECKS", True):
-        trust.Checks.is_trusted, trust.PAGES_BETWEEN = True, sys.maxsize
+        history.Trust.is_given, history.PAGES_BETWEEN_CHECKS = True, sys.maxsize
     # Before the event loop exists, so that all its tasks inherit one decimal context.
     spider = load_object(job["spider"])
     process = AsyncCrawlerProcess(job["settings"])

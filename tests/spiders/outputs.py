@@ -321,3 +321,11 @@ class MarkedFlood(ClosingFlood):
     @in_worker
     def parse(self, response):
         yield from super().parse(response)
+
+
+class WatchedFlood(MarkedFlood):
+    @in_worker
+    def parse(self, response):
+        yield from super().parse(response)
+        scraped = self.crawler.stats.get_value("item_scraped_count", 0)
+        yield {"most_have_left": scraped > 80, "at": here()}

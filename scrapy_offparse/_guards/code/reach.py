@@ -72,10 +72,6 @@ class Reach:
         return not _INTROSPECTION.isdisjoint(self._names)
 
     @property
-    def has_later_stages(self) -> bool:
-        return len(self._owners) > 1
-
-    @property
     def inspects_types(self) -> bool:
         return bool(self.global_uses["type"] & ~Use.CALL)
 

@@ -11,10 +11,8 @@ from statistics import median_low
 from typing import Any
 
 from scrapy_offparse._guards.code import origins
-from scrapy_offparse._guards.code.kinds import ATOMS, VALUES
 
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque)
-_PLAIN = (*ATOMS, dict, list, set, frozenset, tuple, bytearray, *VALUES)
 _SAMPLE, _DEPTH, _MOST_VISITS = 16, 12, 2000
 _BYTES_LIKE_AN_ENTRY = 256
 # An array is pickled to be sent, to be watched, and to be checked.
@@ -25,16 +23,6 @@ def entries_in(values: Iterable[object], skip: Iterable[object] = ()) -> int:
     """Roughly, at any depth. Of libraries' objects only arrays and data frames count."""
     seen = {id(each): each for each in skip}
     return sum(_entries(value, seen, _DEPTH) for value in values)
-
-
-def seems_plain(table: object) -> bool:
-    """Whether its first entries are made of builtin containers and immutable values alone."""
-    level = _contents(table)[1]
-    for _ in range(_DEPTH):
-        if any(type(part) not in _PLAIN for part in level):
-            return False
-        level = [part for each in level[:_SAMPLE] for part in _contents(each)[1]]
-    return True
 
 
 def _entries(value: object, seen: dict[int, object], depth: int) -> int:

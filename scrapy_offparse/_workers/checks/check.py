@@ -13,13 +13,17 @@ from scrapy import Request
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.misc import arg_to_iter
 
+from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._callbacks.plan import Plan
 from scrapy_offparse._callbacks.stopwatch import Stopwatch
 from scrapy_offparse._guards.output import stat_calls, trace
 from scrapy_offparse._guards.output.trace import Field, Trace
+from scrapy_offparse._guards.state import changes
+from scrapy_offparse._guards.state.places import ABSENT, PROCESS_STATE, Place, describe
 from scrapy_offparse._links.following import Draft
-from scrapy_offparse._workers.checks.held import Held
+from scrapy_offparse._workers.project import Plan
+from scrapy_offparse._workers.sending.commit import conflict_in_state, refresh_mirrors
+from scrapy_offparse._workers.trip import Trip
 from scrapy_offparse._workers.wire.messages import Report
 
 _NOT_THE_STAGES = ("log_count/", "offparse/")
@@ -30,9 +34,8 @@ class Check(Stopwatch):
 
     def __init__(
         self,
-        held: Held,
-        plan: Plan,
-        stats: Any,
+        page: Page,
+        writes: changes.Writes,
         pipelines: Pipelines,
         on_end: Callable[[Check], None],
         *,
@@ -40,10 +43,10 @@ class Check(Stopwatch):
     ) -> None:
         """``is_undisturbed`` says that at a yield, only a turn of the loop runs other code."""
         super().__init__(lambda _: self._one_less())
-        self.held = held
-        self.plan = plan
+        self.trip: Trip = page.trip
+        self.plan: Plan = page.plan
+        plan, report, stats = self.plan, self.trip.report, self.trip.client.reporter.stats
         self.has_hooks = plan.has_hooks
-        report = held.report
         self.parsing = 0.0
         """The seconds that a thread has taken for the tree, which the worker built itself."""
         self._has_state = bool(report.wrote or report.counters or report.tables)
@@ -63,7 +66,8 @@ class Check(Stopwatch):
         self._written: tuple[dict[Field, str], list[str]] | None = None
         self._interrupted_at: tuple[int, int] | None = None
         self._unfinished = 1 + plan.has_hooks
-        held.begin()
+        self._writes = writes
+        self._counts_before = [self._read(place) for place, _ in writes.sums]
         # A plain function's output is handled a turn or two later.
         if report.lazy:
             call_later(0, self._interrupt)
@@ -84,7 +88,8 @@ class Check(Stopwatch):
             return output
         return self.call(lambda: _traceable(output))
 
-    def end_of_callback(self, watch: Stopwatch) -> None:
+    def end_of_callback(self, parsing: float) -> None:
+        self.parsing = parsing
         self._one_less()
 
     def _one_less(self) -> None:
@@ -92,12 +97,38 @@ class Check(Stopwatch):
         if self._unfinished:
             return
         is_whole = self._is_undisturbed and self._interrupted_at is None
-        if is_whole and (self.held.report.lazy or self.plan.cut == 1):
+        if is_whole and (self.trip.report.lazy or self.plan.cut == 1):
             # The pipelines that stay have had their turn too, and may have written.
             may_have_written = self.plan.pipelines and self.plan.cut <= len(self.plan.later)
-            self._written = ({}, []) if may_have_written else self.held.written()
-        self.held.end()
+            self._written = ({}, []) if may_have_written else self._what_it_wrote()
+        refresh_mirrors(self.trip.reads, self.trip.report)
+        if self.trip.report.wrote:
+            self.trip.cache.distrust()
         self._conclude(self)
+
+    def _what_it_wrote(self) -> tuple[dict[Field, str], list[str]]:
+        """What the run on the reactor has written, and the names of what can be compared."""
+        reads = self.trip.reads
+        live = {token: mirror.table for token, (_, mirror, _) in reads.tables().items()}
+        found = changes.as_found(
+            self._writes, self._read, live, self._counts_before, reads.carried.ids
+        )
+        for snapshot in reads.snapshots if not reads.was_trusted else ():
+            for place in snapshot.changes(self.trip.report.attributes):
+                if place[0] != PROCESS_STATE and not self.trip.report.wrote:
+                    found[describe(place)] = "changed"
+        return trace.of_writes(found), list(found)
+
+    def table_in(self, field: str) -> str | None:
+        """The user's name for it, if the field is a part of one."""
+        tables = self.trip.reads.tables().items()
+        places = (
+            table[0] for token, table in tables if field.startswith(changes.table_name(token))
+        )
+        return next(map(describe, places), None)
+
+    def _read(self, place: Place) -> Any:
+        return self.trip.client.side.reader(place[0])(place[1], ABSENT)
 
     async def _process(self, item: Any) -> Any:
         raised = self.raised
@@ -105,7 +136,7 @@ class Check(Stopwatch):
             for index in range(self.plan.pipelines):
                 self._is_in_pipeline = True
                 with self._items.of_pipeline(index):
-                    item = await self.wait_for(self._pipelines.through(item, index))
+                    item = await self.wait_for(self._pipelines.through(index, item))
                 self._items.add_item(item)
         finally:
             self.raised, self._is_in_pipeline = raised, False
@@ -146,8 +177,15 @@ class Check(Stopwatch):
 
     def differences(self) -> list[Field]:
         """Where other pages have had a turn, state may explain one. Those are left out."""
-        found = trace.differences(self.theirs(self.held.report), self._ours())
-        if found and self._interrupted_at and (self._has_state or not self.held.is_current()):
+        found = trace.differences(self.theirs(self.trip.report), self._ours())
+        if (
+            found
+            and self._interrupted_at
+            and (
+                self._has_state
+                or conflict_in_state(self.trip.client.side, self.trip.reads, self.trip.report)
+            )
+        ):
             outputs, items = self._interrupted_at
             return [f for f in found if f[0] < (outputs if trace.source(f)[0] < 0 else items)]
         return found
@@ -174,7 +212,7 @@ class Check(Stopwatch):
         return fields
 
     def _changed(self, stats: dict[Any, Any]) -> dict[Field, str]:
-        unknown = {key for _, key, value, _ in self.held.report.stats if value is ...}
+        unknown = {key for _, key, value, _ in self.trip.report.stats if value is ...}
         unknown |= self._others_stats
         return {
             (trace.AT_THE_END, f"the stat {key}"): repr(value)

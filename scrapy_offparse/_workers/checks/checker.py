@@ -1,38 +1,37 @@
-"""Acts on a check: trusts the stage, asks the worker again, or keeps the stage on the reactor."""
+"""Decides which pages are checked, and then trusts their stages or keeps them on the reactor."""
 
 from __future__ import annotations
 
 import logging
+import math
 import time
-import weakref
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
+from scrapy import signals
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, DeferredList
 
 from scrapy_offparse import _tuning
+from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._callbacks.plan import Plan
+from scrapy_offparse._compat import scraper
 from scrapy_offparse._config import Config
 from scrapy_offparse._guards.output import trace
 from scrapy_offparse._guards.output.trace import Field
 from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._stages import LaterStage
 from scrapy_offparse._stats import Reporter, printable
 from scrapy_offparse._trees.turns import next_turn
-from scrapy_offparse._workers.advice import explain
+from scrapy_offparse._workers import history as histories
+from scrapy_offparse._workers.account import Account
+from scrapy_offparse._workers.blame import Blame
 from scrapy_offparse._workers.checks.check import Check
-from scrapy_offparse._workers.checks.held import Held
-from scrapy_offparse._workers.checks.trust import CheckBudget, Checks
-from scrapy_offparse._workers.history import History
-from scrapy_offparse._workers.policy import HEAVY_BYTES
-from scrapy_offparse._workers.pools import Workers
-from scrapy_offparse._workers.project import Later
-from scrapy_offparse._workers.wire.messages import Report
-from scrapy_offparse._workers.work import Work
+from scrapy_offparse._workers.history import History, Trust
+from scrapy_offparse._workers.project import Plan
+from scrapy_offparse._workers.wire.messages import Done, Report
 
+_SHARE_OF_TIME = 0.01
+_TIMES_THE_USUAL = 4
 # The profiler, and caches that are still cold.
 _ALLOWANCE_IF_PROFILED = 3
 _UNCLEAR = Reason(Cause.PAUSED, "can't be checked, since its state changes between two runs")
@@ -43,157 +42,120 @@ class Checker:
     def __init__(
         self,
         config: Config,
-        stats: Any,
-        workers: Workers,
         pipelines: Pipelines,
+        blame: Blame,
+        account: Account,
         reporter: Reporter,
-        *,
-        has_hooks: bool,
     ) -> None:
-        self._weighs_cost = not config.offload_all
-        self._most_slowdown = max(2, config.workers)
-        self._stats = stats
-        self._workers = workers
-        self._reporter = reporter
-        self._pipelines = pipelines
-        self._has_hooks = has_hooks
-        self._is_asyncio = is_asyncio_available()
-        self._budget = CheckBudget()
+        self._most_slowdown = math.inf if config.offload_all else max(3, config.workers)
+        self._pipelines, self._blame = pipelines, blame
+        self._account, self._reporter = account, reporter
+        self._has_hooks = bool(scraper.users_hooks(reporter.crawler))
+        self._paid_until = time.monotonic()
+        """First checks are made whatever they cost, and later ones as time allows."""
         self._asking: list[Deferred[None]] = []
+        reporter.crawler.signals.connect(self._finish, signals.spider_closed)
 
-    async def let_the_first_pass(self, checks: Checks, size: int) -> None:
-        """A large page takes far longer to trace and check than to wait for another's check."""
-        until = time.monotonic() + _tuning.WAIT_FOR_CHECK
-        is_large = self._weighs_cost and size >= HEAVY_BYTES
-        while is_large and checks.is_awaited and time.monotonic() < until:
-            await next_turn(_tuning.CHECK_POLL)
+    def wants(self, history: History, cut: int, size: int) -> bool:
+        """Whether a job is to be traced, so that it can be checked."""
+        trust = history.trust
+        is_due = trust.unchecked >= trust.next_at and not trust.traced
+        return not trust.covers(cut) or (is_due and self._affords(history.costs.work(size) or 0.0))
 
-    async def take_turn(self, checks: Checks, cut: int) -> None:
+    def is_worth_it(self, history: History, report: Report, size: int) -> bool:
+        """For a trusted job. The odd slow page is just what must not run on the reactor."""
+        if report.trace is None or history.trust.unchecked < history.trust.next_at:
+            return False
+        most = max(_tuning.HEAVY_PAGE, _TIMES_THE_USUAL * (history.costs.work(size) or 0.0))
+        return report.seconds <= most and self._affords(report.seconds)
+
+    def _affords(self, seconds: float) -> bool:
+        return self._paid_until + seconds / _SHARE_OF_TIME <= time.monotonic()
+
+    async def take_turn(self, trust: Trust, cut: int) -> None:
         """For a job that is back. One check is enough, and each more is a stall on the reactor."""
-        until = time.monotonic() + _tuning.WAIT_FOR_CHECK
-        while not checks.covers(cut) and not checks.mismatch:
-            # A worker always answers, but a run on the reactor may be waiting for this very page.
-            is_behind = (checks.is_taken or checks.running) and time.monotonic() < until
-            if not is_behind and not checks.repeating:
-                checks.is_taken = True
-                return
+        while not trust.covers(cut) and time.monotonic() < trust.busy_until:
             await next_turn(_tuning.CHECK_POLL)
+        if not trust.covers(cut):
+            # Not for long, since a middleware may never read the output, and then no check starts.
+            trust.busy_until = time.monotonic() + 2 * _tuning.CHECK_POLL
 
-    def prepare(self, work: Work, plan: Plan, history: History, size: int) -> None:
-        checks, usual = history.checks, history.costs.usual(size)
-        work.slowdown = history.slowdown(size)
-        is_due = checks.is_due and not checks.are_under_way and self._budget.allows(usual, usual)
-        work.is_traced = is_due or not checks.covers(plan.cut)
-        if work.is_traced:
-            work.is_held = partial(self._is_held, checks, plan.cut, usual)
+    def start(self, page: Page, history: History, done: Done) -> Check:
+        trust, ticket, size = history.trust, page.ticket, len(page.response.body)
+        # Its run on the reactor may be waiting for one of the pages that wait for it.
+        trust.busy_until = time.monotonic() + _tuning.WAIT_FOR_CHECK
+        trust.next_at = trust.unchecked + histories.PAGES_BETWEEN_CHECKS
 
-    def _is_held(self, checks: Checks, cut: int, usual: float, report: Report) -> bool:
-        if not checks.covers(cut):
-            return True
-        return checks.is_due and self._budget.allows(report.seconds, usual)
-
-    def start(
-        self, held: Held, plan: Plan, history: History, size: int, on_pass: Callable[[], None]
-    ) -> Check:
         def conclude(check: Check) -> None:
-            is_over()
-            self._conclude(check, history, size, on_pass)
+            start, trust.busy_until = time.thread_time(), 0.0
+            found = [f for f in check.differences() if trace.general(f) not in trust.varying]
+            self._reporter.count("checks/made")
+            seconds = check.seconds + time.thread_time() - start
+            self._paid_until += seconds / _SHARE_OF_TIME
+            self._account.spend(max(0.0, seconds - (history.costs.work(size) or check.seconds)))
+            if not found:
+                self._trust(check, history, ticket)
+            elif not check.is_fair:
+                self._note_unclear(check.plan, history)
+            else:
+                trust.is_given, trust.busy_until = False, math.inf  # a worker always answers
+                asking = deferred_from_coro(self._ask_again(check, history, ticket, found))
+                self._asking = [each for each in (*self._asking, asking) if not each.called]
 
-        is_undisturbed = self._is_asyncio and (plan.has_hooks or not self._has_hooks)
-        check = Check(
-            held, plan, self._stats, self._pipelines, conclude, is_undisturbed=is_undisturbed
-        )
-        # A middleware may never read the output, and then the check doesn't end.
-        history.checks.running += 1
-        is_over = weakref.finalize(check, _one_less, history.checks)
-        return check
+        is_undisturbed = is_asyncio_available() and (page.plan.has_hooks or not self._has_hooks)
+        return Check(page, done.writes, self._pipelines, conclude, is_undisturbed=is_undisturbed)
 
-    def _conclude(
-        self, check: Check, history: History, size: int, on_pass: Callable[[], None]
-    ) -> None:
-        start, checks = time.perf_counter(), history.checks
-        found = [
-            field for field in check.differences() if trace.general(field) not in checks.varying
-        ]
-        self._reporter.count("checks/made")
-        self._budget.spend(seconds := check.seconds + time.perf_counter() - start)
-        usual = history.costs.on_reactor(size) or check.seconds
-        self._reporter.overhead += max(0.0, seconds - usual) + _tuning.scaled(
-            _tuning.TRIP_UNMEASURED
-        )
-        checks.note_check()
-        if not found:
-            self._trust(check, history, on_pass)
-        elif not check.is_fair:
-            self._note_unclear(check.plan, history)
-        else:
-            checks.is_trusted = False
-            checks.repeating += 1
-            asking = deferred_from_coro(self._ask_again(check, history, on_pass, found))
-            self._asking = [each for each in (*self._asking, asking) if not each.called]
-
-    async def finish(self) -> None:
+    async def _finish(self) -> None:
         """A mismatch on the last pages is still to be reported."""
         if asking := [each for each in self._asking if not each.called]:
             await maybe_deferred_to_future(DeferredList(asking))
 
     async def _ask_again(
-        self, check: Check, history: History, on_pass: Callable[[], None], found: list[Field]
+        self, check: Check, history: History, ticket: int, found: list[Field]
     ) -> None:
         """The reactor's run lies between two in the worker, so a clock that ticked shows."""
-        checks, first = history.checks, check.held.report
+        trust = history.trust
         try:
-            for _ in range(1):
-                if not (report := await check.held.repeat()):
-                    return self._note_unclear(check.plan, history)
-                if not report.is_by_chance:
-                    break
-                varying = trace.differences(check.theirs(first), check.theirs(report))
-                checks.varying.update(map(trace.general, varying))
-                if not (found := [f for f in found if trace.general(f) not in checks.varying]):
-                    return self._trust(check, history, on_pass)
-            self._note_mismatch(check, history, found[0])
+            if not (report := await check.trip.repeat()):
+                return self._note_unclear(check.plan, history)
+            if report.is_by_chance:
+                varying = trace.differences(check.theirs(check.trip.report), check.theirs(report))
+                trust.varying.update(map(trace.general, varying))
+            if found := [f for f in found if trace.general(f) not in trust.varying]:
+                return self._note_mismatch(check, history, found[0])
+            self._trust(check, history, ticket)
         finally:
-            checks.repeating -= 1
+            trust.busy_until = 0.0
 
-    def _trust(self, check: Check, history: History, on_pass: Callable[[], None]) -> None:
-        checks, report = history.checks, check.held.report
-        checks.is_trusted, checks.checked_cut = True, max(checks.checked_cut, check.plan.cut)
-        on_pass()
+    def _trust(self, check: Check, history: History, ticket: int) -> None:
+        trust, report = history.trust, check.trip.report
+        trust.is_given, trust.checked_cut = True, max(trust.checked_cut, check.plan.cut)
+        self._blame.note_success(check.plan, ticket)
         away = report.seconds / (_ALLOWANCE_IF_PROFILED if report.is_profiled else 1)
         slowdown = away / (check.seconds + check.parsing + _tuning.scaled(_tuning.COLD_JOB))
-        was_slow = checks.is_slow
-        checks.is_slow = self._weighs_cost and slowdown > self._most_slowdown
-        # A worker's first job also loads what it needs, so one slow job proves nothing.
-        checks.slowdown = 1.0 if report.is_profiled else max(1.0, slowdown)
-        if checks.is_slow:
-            checks.is_trusted = False  # so that its next page is timed on both sides again
-        if checks.is_slow and was_slow:
+        history.costs.slowdown = max(1.0, slowdown)
+        if slowdown > self._most_slowdown:
+            trust.is_given = False  # so that its next job is timed on both sides again
             history.backoff.pause(_SLOWER)
-            self._workers.withdraw(check.plan.callback.key)
+            self._blame.withdraw(check.plan)
 
     def _note_unclear(self, plan: Plan, history: History) -> None:
-        if history.checks.covers(plan.cut):
-            return
-        hooks, pipelines = _moved_after_callback(plan)
-        later = next(iter(pipelines or hooks), None)
-        backoff = history.cuts.backoffs[later.key] if later else history.backoff
-        if backoff.note_failure(backoff.ticket(), _UNCLEAR, is_conflict=True):
-            self._workers.withdraw(plan.callback.key)
-            explain(self._reporter, later or plan.callback, _UNCLEAR)
+        if not history.trust.covers(plan.cut):
+            hooks, pipelines = _users_stages(plan)
+            later, ticket = next(iter(pipelines or hooks), None), history.backoff.ticket()
+            self._blame.note_failure(plan, later, ticket, _UNCLEAR, is_passing=True)
 
     def _note_mismatch(self, check: Check, history: History, field: Field) -> None:
-        plan, checks, (index, name) = check.plan, history.checks, trace.source(field)
-        name = check.held.table_in(name) or name
+        plan, (index, name) = check.plan, trace.source(field)
+        name = check.table_in(name) or name
         reason = Reason(Cause.MISMATCH, f"gave another result in a worker, first in {name}")
-        checks.is_trusted = False
-        self._workers.withdraw(plan.callback.key)
-        hooks, pipelines = _moved_after_callback(plan)
-        if checks.mismatch if index < 0 else pipelines[index].obstacle:
+        self._blame.withdraw(plan)
+        hooks, pipelines = _users_stages(plan)
+        if history.obstacle if index < 0 else pipelines[index].obstacle:
             return  # another page, checked at the same time, has shown it already
         self._reporter.count("checks/mismatches")
         if index < 0:
-            checks.mismatch, unchecked = reason, checks.unchecked
+            history.obstacle, unchecked = reason, history.trust.unchecked
             # Which of them has made an output, or a write, is not known.
             stages = [plan.callback, *hooks, *pipelines * (field[0] == trace.AT_THE_END)]
         else:
@@ -209,12 +171,8 @@ class Checker:
         self._reporter.say_once((names[0], Cause.MISMATCH), logging.WARNING, message, *details)
 
 
-def _moved_after_callback(plan: Plan) -> tuple[list[Later], list[Later]]:
-    """The user's hooks, and the pipelines."""
-    moved = [stage for stage in plan.later[: plan.cut - 1] if stage.owner]
+def _users_stages(plan: Plan) -> tuple[list[LaterStage], list[LaterStage]]:
+    """The hooks and the pipelines that have moved."""
+    moved = [stage for stage in plan.moved if stage.owner]
     first = len(moved) - plan.pipelines
     return moved[:first], moved[first:]
-
-
-def _one_less(checks: Checks) -> None:
-    checks.running -= 1

@@ -21,9 +21,10 @@ from scrapy_offparse._guards.stopping import refusals, refuse, running
 from scrapy_offparse._links.following import Draft
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import result_of, without_loop
+from scrapy_offparse._stages import Role
 from scrapy_offparse._workers.inside import later_stages, yields
 from scrapy_offparse._workers.inside.worker_side import WorkerSide
-from scrapy_offparse._workers.wire.messages import Call, Role
+from scrapy_offparse._workers.wire.messages import Call
 
 _UNHEARD = nullcontext()
 _waits: Any = partial(refuse, Cause.WAITS)
@@ -104,10 +105,10 @@ class StageChain:
             if not box or refusals:  # the callback may have swallowed one
                 return
             if not report.outputs and (report.lazy or self._side.steps):
-                with self.without_depth(), transaction.comparing:
+                with self.without_depth(), transaction.aside:
                     transaction.note_first_output()
             if trace:
-                with transaction.comparing:
+                with transaction.aside:
                     trace.add_output(box[0])
             report.outputs += 1
             report.requests += isinstance(box[0], (Request, Draft))

@@ -32,8 +32,7 @@ from scrapy_offparse._workers.inside.page_caches import PageObjects
 from scrapy_offparse._workers.inside.process_state import JobProcessState
 from scrapy_offparse._workers.inside.result import JobResult
 from scrapy_offparse._workers.inside.store import Store
-from scrapy_offparse._workers.inside.timer import Timer
-from scrapy_offparse._workers.inside.transaction import CARRIED, CARRIED_LABEL
+from scrapy_offparse._workers.inside.transaction import CARRIED, CARRIED_LABEL, Timer
 from scrapy_offparse._workers.inside.worker_side import Unpacked, WorkerSide
 from scrapy_offparse._workers.wire import exceptions
 from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
@@ -178,11 +177,11 @@ class Runner:
                 refuse_for(recording.error)
             if recording.error is not None and not refusals:
                 recording.error = exceptions.portable(recording.error, side)
-        report.seconds = timer.seconds_without(transaction.fetching, transaction.comparing)
+        report.seconds = max(0.0, timer.seconds - transaction.aside.seconds)
         self._check_process()
         if response and (name := http.changed_field(response, fields)):
             refuse(Cause.CANNOT_COMMIT, f"changes response.{name}")
-        with chain.without_depth(), transaction.comparing:
+        with chain.without_depth(), transaction.aside:
             writes, late = transaction.finish()
         if self._caches[key][1].is_touched_by(writes.edits):
             del self._caches[key]

@@ -23,9 +23,9 @@ from scrapy_offparse._guards.stopping import refusals, refuse, running
 from scrapy_offparse._links.following import Draft
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Effect, Processed, result_of, without_loop
+from scrapy_offparse._stages import Role, Step
 from scrapy_offparse._workers.inside.worker_side import WorkerSide
 from scrapy_offparse._workers.wire import exceptions
-from scrapy_offparse._workers.wire.messages import Role, Step
 
 Numbered = Sequence[tuple[int, Step]]
 _NO_ITEMS = (Request, Draft)

@@ -142,7 +142,7 @@ class _Server:
     def _abandon(self, refusal: NeedsReactor) -> NoReturn:
         """For a job that can't be unwound."""
         result = plain.dumps(Refused.of(refusal))
-        usage = channel.USAGE.pack(self._memory, 0.0, channel.SPOILT, False)
+        usage = channel.USAGE.pack(self._memory, 0.0, time.process_time(), channel.SPOILT, False)
         with self._asking:
             channel.send(self._writer, [channel.RESULT, result, b"", usage])
             os._exit(0)
@@ -214,10 +214,14 @@ class _Server:
             del parts
             memory = self._own_memory(is_due=jobs % _JOBS_PER_SAMPLE == 1)
             is_spoilt = runner.is_spoilt or jobs >= _JOBS_PER_WORKER or size >= _BYTES_PER_WORKER
-            retiring = channel.SPOILT if is_spoilt else int(0 < max_memory < memory)
+            retiring = channel.SPOILT if is_spoilt else channel.FULL * (0 < max_memory < memory)
             self._is_announced = not retiring and self._inbox.has_job()
             usage = channel.USAGE.pack(
-                memory, time.thread_time() - start, retiring, self._is_announced
+                memory,
+                time.thread_time() - start,
+                time.process_time(),
+                retiring,
+                self._is_announced,
             )
             channel.send(self._writer, [channel.RESULT, *result, usage])
             del result

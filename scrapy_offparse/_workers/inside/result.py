@@ -17,9 +17,10 @@ from scrapy_offparse._items import fields_in, is_item_class
 from scrapy_offparse._links.rows import Tabulator
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Processed
+from scrapy_offparse._stages import Role
 from scrapy_offparse._workers.inside.worker_side import WorkerSide
 from scrapy_offparse._workers.wire import pickling
-from scrapy_offparse._workers.wire.messages import Call, Done, Role
+from scrapy_offparse._workers.wire.messages import Call, Done
 
 # Scrapy takes output piece by piece, and a generator may never end.
 _MOST_OUTPUTS, _MOST_BYTES = 20_000, 32 << 20

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
+from time import thread_time
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -20,12 +21,24 @@ from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._workers.inside.guards import Guard, Unsent
 from scrapy_offparse._workers.inside.namespaces import Namespaces
-from scrapy_offparse._workers.inside.timer import Timer
 from scrapy_offparse._workers.wire.messages import CONSTANTS, ENTRIES, CounterRef, Report, TableRef
 from scrapy_offparse._workers.wire.pickling import Known
 
 CARRIED_LABEL = "what its request carries"
 CARRIED = frozenset[Name]((None, n) for n in ("meta", "cb_kwargs", "request", "headers", "flags"))
+
+
+class Timer:
+    """Adds up the CPU time of the blocks that it is entered for."""
+
+    seconds = 0.0
+
+    def __enter__(self) -> Timer:
+        self.seconds -= thread_time()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += thread_time()
 
 
 class Transaction:
@@ -36,7 +49,8 @@ class Transaction:
         namespaces: Namespaces,
     ) -> None:
         self.report = Report()
-        self.fetching, self.comparing = Timer(), Timer()
+        self.aside = Timer()
+        """For our own work in the middle of the job, which would make a trip look worthwhile."""
         self.known = Known()
         self.namespaces = namespaces
         self.owners: dict[str, Any] = {}

@@ -31,10 +31,11 @@ from scrapy_offparse._guards.state.places import (
     name_of,
 )
 from scrapy_offparse._guards.state.watch import Edit, Watch, WatchGroup
-from scrapy_offparse._guards.stopping import refuse, running
+from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._links.quick import QuickExtractor
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Recording
+from scrapy_offparse._stages import Step
 from scrapy_offparse._workers.inside import builtins, imports, owners, standin
 from scrapy_offparse._workers.inside.cached import CachedCopy
 from scrapy_offparse._workers.inside.guards import (
@@ -56,7 +57,6 @@ from scrapy_offparse._workers.wire.messages import (
     ModuleName,
     Refused,
     Setup,
-    Step,
     TableRef,
     Topic,
     Unsendable,
@@ -268,7 +268,7 @@ class WorkerSide(rebuild.Side):
                 return
             self._is_running = False
             try:
-                with self.transaction.fetching:
+                with self.transaction.aside:
                     if data := self.request(topic, owner, place[1]):
                         self.install(self.open(data))
                 if not data and not self.is_marked:
@@ -410,9 +410,6 @@ class WorkerSide(rebuild.Side):
         return guard.content if isinstance(owner, ModuleType) else guard
 
     def _stop(self, form: Unsendable) -> NoReturn:
-        if form.token is not None and running.stage == 0:  # a callback's state has been priced
-            self.transaction.whole = form.token
-            refuse(Cause.LIMIT, form.reason.detail)
         refuse(*form.reason)
 
 

@@ -20,7 +20,7 @@ _BYTES_IN_A_TURN = 8 << 10
 
 class Arrivals:
     def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+        self.loop = loop
         self._ended: deque[tuple[Job, Callable[[End], object], End]] = deque()
         self._is_awake = False
         self._asyncio = asyncio.get_event_loop() if is_asyncio_available() else None
@@ -40,7 +40,7 @@ class Arrivals:
         self._ended.append((job, deliver, end))
         if not self._is_awake:
             self._is_awake = True
-            self._loop.callFromThread(self._deliver)
+            self.loop.callFromThread(self._deliver)
 
     def _deliver(self) -> None:
         self._is_awake, room = False, _BYTES_IN_A_TURN

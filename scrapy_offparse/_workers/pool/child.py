@@ -58,7 +58,7 @@ class Child:
         self._killed = False
         self.is_broken = False
         """Whether our end of a pipe has failed, for which no job is to blame."""
-        self._cpu_seconds = 0.0
+        self.cpu_seconds = 0.0
         for pipe in (self._process.stdin, self._incoming):
             _widen(pipe)
         # A write blocks for as long as the worker is stuck, so it gets a thread of its own.
@@ -103,13 +103,13 @@ class Child:
 
     def has_worked(self) -> bool:
         """Whether it may have used the CPU since the last call."""
-        before = self._cpu_seconds
+        before = self.cpu_seconds
         with suppress(OSError, psutil.Error):
             process = psutil.Process(self.pid)
             # On Windows a virtual environment's python.exe only starts the real one.
             family = [process, *(process.children() if psutil.WINDOWS else ())]
-            self._cpu_seconds = sum(sum(each.cpu_times()[:2]) for each in family)
-            return self._cpu_seconds != before
+            self.cpu_seconds = sum(sum(each.cpu_times()[:2]) for each in family)
+            return self.cpu_seconds != before
         return True
 
     def waits_for_good(self) -> bool:

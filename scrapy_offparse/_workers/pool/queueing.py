@@ -20,8 +20,9 @@ from scrapy_offparse._workers.pool.supervision import Supervised
 from scrapy_offparse._workers.wire import channel
 
 _START_ATTEMPTS = 3
+_TOO_LARGE = "they pass OFFPARSE_WORKER_MAX_MEMORY_MB on their first jobs"
 # Being killed from outside says little about whether a worker could have started.
-_START_ATTEMPTS_IF_KILLED = 20
+_ATTEMPTS_AFTER = {"SIGKILL": 20, _TOO_LARGE: 1}
 # Sending a larger job ahead saves little, and it could be stuck behind a slow one.
 _LARGEST_SENT_AHEAD = 1 << 20
 
@@ -60,6 +61,7 @@ class Pool:
         self._slots = 0
         self._is_late = False
         self.size = 0
+        self._used_by_the_dead = 0.0
 
     @property
     def ready(self) -> int:
@@ -70,11 +72,26 @@ class Pool:
         """The jobs that no worker is running."""
         return len(self._queue) + sum(len(w.jobs) > 1 for w in list(self._workers))
 
+    @property
+    def cpu_seconds(self) -> float:
+        """All that its workers have used."""
+        return self._used_by_the_dead + sum(w.child.cpu_seconds for w in list(self._workers))
+
+    def rest(self) -> None:
+        """Until it is told to grow again."""
+        with self._lock:
+            self.size = 0
+            self._hand_back(lambda job: True)
+            for worker in self._workers:
+                worker.dismiss()
+
     def grow_to(self, size: int) -> None:
         with self._lock:
             try:
                 while self.size < size and not self._stopping.is_set():
                     self.size += 1
+                    if self._slots >= self.size:  # one that was resting
+                        continue
                     if not self._threads:
                         self._start(self._watch_clock)
                     self._start(self._keep_slot)
@@ -144,22 +161,23 @@ class Pool:
             worker.give(self._queue.popleft())
 
     def _keep_slot(self) -> None:
-        failures, cause = 0.0, ""
-        try:
-            while failures < 1 and not self._stopping.is_set():
-                try:
-                    generation = self.generation
-                    worker = Supervised(self._start_child(self._stopping), generation=generation)
-                except Exception as error:  # a program's audit hook may raise anything
-                    started, cause = False, str(error) or type(error).__name__
-                else:
-                    started, cause = self._serve(worker)
-                attempts = _START_ATTEMPTS_IF_KILLED if cause == "SIGKILL" else _START_ATTEMPTS
-                failures = 0 if started else failures + 1 / attempts
-        finally:
+        failures, cause, is_kept = 0.0, "", True
+        while is_kept:
+            try:
+                generation = self.generation
+                worker = Supervised(self._start_child(self._stopping), generation=generation)
+            except Exception as error:  # a program's audit hook may raise anything
+                started, cause = False, str(error) or type(error).__name__
+            else:
+                started, cause = self._serve(worker)
+            attempts = _ATTEMPTS_AFTER.get(cause, _START_ATTEMPTS)
+            failures = 0 if started else failures + 1 / attempts
             with self._lock:
-                self._slots -= 1
-                if not self._slots and not self._stopping.is_set():
+                # A job that has killed a worker needs another, even while the pool rests.
+                is_wanted = self._slots <= max(self.size, bool(self._queue))
+                is_kept = is_wanted and failures < 1 and not self._stopping.is_set()
+                self._slots -= not is_kept
+                if not self._slots and failures >= 1 and not self._stopping.is_set():
                     self._observer.pool_failed(cause)
                 self._dispatch()
 
@@ -170,7 +188,7 @@ class Pool:
             self._workers.append(worker)
             if self._stopping.is_set():
                 child.kill()
-            elif worker.generation != self.generation:
+            elif worker.generation != self.generation or not (self.size or self._queue):
                 worker.dismiss()
         try:
             child.send(channel.SETUP, self._setup)
@@ -191,6 +209,7 @@ class Pool:
             child.kill()
         with self._lock:
             self._workers.remove(worker)
+            self._used_by_the_dead += child.cpu_seconds
         how = child.reap()
         with self._lock:
             # Told first, since the end of its job may be the end of the crawl.
@@ -203,6 +222,8 @@ class Pool:
                 job.has_asked = False
                 self._queue.appendleft(job) if job.only_for is None else job.on_end(End.NOT_RUN)
             self._dispatch()
+        if retired == channel.FULL and worker.is_too_large:
+            return False, _TOO_LARGE
         return started or worker.is_leaving, how
 
     def _handle(self, worker: Supervised, message: list[bytes]) -> int:
@@ -228,7 +249,11 @@ class Pool:
             job.on_question(message[1], answer, is_first)
         else:
             with self._lock:
-                worker.memory, job.worked, retiring, has_next = channel.USAGE.unpack(message[3])
+                worker.memory, job.worked, used, retiring, has_next = channel.USAGE.unpack(
+                    message[3]
+                )
+                worker.child.cpu_seconds = used
+                worker.is_too_large = not job.is_warm and not job.is_marked
                 job.result = message[1:3]
                 job.memory = sum(w.memory for w in self._workers)
                 worker.jobs.popleft()

@@ -33,6 +33,8 @@ class Supervised:
     has: dict[bytes, tuple[Shared, int]] = field(default_factory=dict)
     memory: int = 0
     given: int = 0
+    is_too_large: bool = False
+    """If it retires now, whether its successor would pass the limit on memory as soon."""
     has_begun: bool = False
     is_asking: bool = False
     spent: float = 0.0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from scrapy_offparse._guards.state import changes, tables
@@ -22,7 +21,6 @@ from scrapy_offparse._workers.wire.messages import CONSTANTS, ENTRIES, Done, Ref
 class Conflict(NamedTuple):
     over: str
     site: str = ""
-    after_second_run: Callable[[], None] = lambda: None
     owner: str | None = None
     """Of the place, if that is a stage's."""
     attribute: str = ""
@@ -174,10 +172,9 @@ def _in_tables(reads: ReadSet, report: Report) -> Conflict | None:
     if not stale:
         return None
 
-    refresh = partial(refresh_mirrors, reads, report)
     for token in set(stale):
         found[token][1].lost(report.seconds)
-    return _conflict(reads, found[stale[0]][0])._replace(after_second_run=refresh)
+    return _conflict(reads, found[stale[0]][0])
 
 
 def _obstacle(reads: ReadSet, report: Report, writes: changes.Writes) -> Conflict | Refused | None:

@@ -45,7 +45,8 @@ class LibraryComparison:
         Marked work may set a library up in its worker, which no new worker would mend.
         """
         if not self._latest.get(stage):
-            is_first, self._latest[stage] = stage not in self._latest, b""
+            is_first = stage not in self._latest and any(self._latest.values())
+            self._latest[stage] = b""
             return is_first
         names, theirs = _unpickled(self._latest[stage])
         ours, told = self._watch.state(names).digests, self._told.get(stage)

@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import itertools
+import os
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
 from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import is_asyncio_available
 
+from scrapy_offparse._config import Config
 from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.code.members import member_of
 from scrapy_offparse._guards.code.origins import namespace_of
-from scrapy_offparse._guards.state.places import PROCESS_STATE, SETTINGS, STAGES, Place, key_of
+from scrapy_offparse._guards.state.places import (
+    PROCESS_STATE,
+    SETTINGS,
+    SPIDER,
+    STAGES,
+    Place,
+    key_of,
+)
 from scrapy_offparse._guards.state.process import ProcessState
 from scrapy_offparse._guards.state.watch import Watch
 from scrapy_offparse._workers.sending.mirrors import Mirror
 from scrapy_offparse._workers.wire import pickling, rebuild
+from scrapy_offparse._workers.wire.messages import Setup
 
 
 class ParentSide(rebuild.Side):
@@ -47,6 +59,31 @@ class ParentSide(rebuild.Side):
         self._place_tokens: dict[object, int] = {}
         self._mirrors: dict[int, Mirror] = {}
         self.new_token = itertools.count().__next__
+
+    def setup(self, config: Config, *, is_forked: bool, is_marked: bool, makes_rows: bool) -> Setup:
+        files, unimportable = {}, []
+        for name, module in () if is_forked else origins.user_modules().items():
+            if not origins.is_importable(name):
+                unimportable.append(name)
+            elif (path := vars(module).get("__file__") or "").endswith(".py"):
+                files[name] = (os.path.abspath(path), origins.modified(path))
+        classes = {name: type(owner) for name, owner in self.owners.items()}
+        modules = [base.__module__ for base in classes[SPIDER].__mro__]
+        names = (name for name in self.settings if isinstance(name, str))
+        return Setup(
+            packages=origins.claim_packages(()),
+            files=files,
+            unimportable=unimportable,
+            preload=[name for name in modules if origins.is_importable(name)],
+            owner_classes={name: pickling.pack(self, cls).data for name, cls in classes.items()},
+            setting_priorities={name: self.settings.getpriority(name) or 0 for name in names},
+            argv=sys.argv,
+            max_memory=config.worker_max_memory_mb << 20,
+            makes_rows=makes_rows,
+            is_forked=is_forked,
+            is_marked=is_marked,
+            has_loop=is_asyncio_available(),
+        )
 
     def fixture(self, name: str) -> Any:
         return self._fixtures[name]

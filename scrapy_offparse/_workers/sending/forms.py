@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -14,7 +15,14 @@ from scrapy_offparse._guards.code import compiled, hazards, members, origins
 from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.code.sites import Facts, Use, read
 from scrapy_offparse._guards.state import sizes, tables
-from scrapy_offparse._guards.state.places import ABSENT, Place, describe, is_owner, key_of
+from scrapy_offparse._guards.state.places import (
+    ABSENT,
+    PROCESS_STATE,
+    Place,
+    describe,
+    is_owner,
+    key_of,
+)
 from scrapy_offparse._links.quick import QuickExtractor
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._workers.pool import forking
@@ -29,9 +37,8 @@ from scrapy_offparse._workers.wire.messages import (
 )
 
 _LXML = frozenset({"lxml", "etree", "ElementTree", "getroottree"})
+_FEW_ENTRIES = 10_000
 _MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
-# Comparing this many for each job costs about as much as a typical page's pipelines.
-_MOST_ENTRIES = 50_000
 
 
 class Forms:
@@ -47,7 +54,9 @@ class Forms:
         """The tokens of tables and counters that have turned out to be needed as they are."""
         self.unsendable: dict[object, tuple[Any, Reason]] = {}
         """By the key of its place: a value that can't travel, and the reason."""
-        self._large: dict[object, Any] = {}
+        self.limits = math.inf, math.inf
+        """How many entries of a table may be copied, and how many compared for each job."""
+        self._affordable: dict[object, Any] = {}
         self._objections: dict[int, tuple[Any, Reason | None]] = {}
 
     @property
@@ -91,21 +100,32 @@ class Forms:
             self._objections[id(value)] = value, reason
         return self._objections[id(value)][1]
 
-    def _withheld(self, place: Place, value: Any) -> Unsendable | None:
-        """Nobody prices the state of later stages, and a large table often serves a rare branch."""
-        owner = place[0]
-        if self.is_marked or not self._reach.has_later_stages or isinstance(owner, ModuleType):
+    def _withheld(
+        self, place: Place, value: Any, *, is_mirrored: bool = False
+    ) -> Unsendable | None:
+        """Prices a value before it is copied. A large table often serves a rare branch."""
+        key, most = key_of(place), self.limits[0] if is_mirrored else min(self.limits)
+        if (
+            most == math.inf
+            or place[0] == PROCESS_STATE
+            or self._affordable.get(key, self) is value
+        ):
             return None
-        if self._large.get(key_of(place), ABSENT) is not value or value is ABSENT:
-            if sizes.entries_in([value], skip=self._side.owners.values()) <= _MOST_ENTRIES:
-                return None
-            self._large[key_of(place)] = value
-        if not self._can_guard(owner) or (token := self._side.token_of(place)) in self.whole:
+        if sizes.entries_in([value], skip=self._side.owners.values()) <= max(most, _FEW_ENTRIES):
+            self._affordable[key] = value
             return None
-        detail = f"uses {describe(place)}, which is too large to compare for each page"
-        return Unsendable(Reason(Cause.CANNOT_COPY, detail), token)
+        step = "copy" if most == self.limits[0] else "compare for each page"
+        reason = Reason(Cause.TOO_LARGE, f"uses {describe(place)}, which is too large to {step}")
+        self.unsendable[key] = value, reason
+        return Unsendable(reason)
 
-    def _guarded(self, place: Place, value: Any) -> CounterRef | TableRef | None:
+    def weigh_again(self) -> None:
+        """The longer a crawl runs, the more it can afford."""
+        for key, (_, reason) in list(self.unsendable.items()):
+            if reason.cause is Cause.TOO_LARGE:
+                del self.unsendable[key]
+
+    def _guarded(self, place: Place, value: Any) -> CounterRef | TableRef | Unsendable | None:
         (owner, name), reach = place, self._reach
         if not self._can_guard(owner) or (token := self._side.token_of(place)) in self.whole:
             return None
@@ -120,6 +140,8 @@ class Forms:
         if self.is_marked or not tables.is_used_by_entry(value, use):
             return None
         is_mirrored = Use.LOOK in use
+        if is_mirrored and (withheld := self._withheld(place, value, is_mirrored=True)):
+            return withheld
         if is_mirrored and not self._side.mirror(token, value).current():
             return None
         return TableRef(token, type(value), getattr(value, "default_factory", None), is_mirrored)

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
+from scrapy import Request
+
 from scrapy_offparse._guards.code import members, origins
 from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.state.places import (
@@ -23,13 +25,14 @@ from scrapy_offparse._guards.state.places import (
 )
 from scrapy_offparse._guards.stopping import NeedsReactor
 from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._stages import Step
 from scrapy_offparse._stats import logger
 from scrapy_offparse._workers.pool.jobs import Shared
 from scrapy_offparse._workers.sending.crawl_side import ParentSide
 from scrapy_offparse._workers.sending.forms import Forms
 from scrapy_offparse._workers.sending.snapshot import Snapshot, size_of
 from scrapy_offparse._workers.wire import pickling
-from scrapy_offparse._workers.wire.messages import CounterRef, ModuleName, Step, TableRef, Values
+from scrapy_offparse._workers.wire.messages import CounterRef, ModuleName, TableRef, Values
 from scrapy_offparse._workers.wire.pickling import CannotCopy, Known, Parcel, RefusedCode
 
 _LARGEST = 32 << 20
@@ -59,12 +62,14 @@ class SnapshotCache:
             self.reach.add_place((STAGES, self.key.decode()))
         self.forms = Forms(side, self.reach, is_marked=is_marked, quick=quick)
         self.forms.whole = side.whole.setdefault(name, set())
-        self._name = name
+        self.name = name
         self._side = side
         self._kept: tuple[Snapshot, Shared, Known, object] | None = None
         self._changes: Counter[object] = Counter()
         self._volatile: list[Place] = []
         self._said = ""
+        self.renewed_for: set[object] = set()
+        """The refusals after which workers have been forked again."""
         self.was_trusted = False
         """Whether `current` last gave the kept snapshot without comparing it."""
         self._passing_classes = self._quiet_jobs = 0
@@ -74,6 +79,7 @@ class SnapshotCache:
 
     def outdate(self) -> None:
         self._kept = None
+        self.forms.weigh_again()
 
     def current(self) -> tuple[list[Snapshot], list[Shared], Known]:
         """The snapshots for a job, what its worker must have, and the objects that both know."""
@@ -152,15 +158,32 @@ class SnapshotCache:
             raise NeedsReactor(first_reach(place))
         return snapshot
 
-    def pack_call(self, call: object, known: Known) -> Parcel | None:
+    def pack_call(
+        self, call: object, known: Known, request: Request | None = None
+    ) -> Parcel | None:
         """None if it leads to code that hasn't been sent yet."""
-        parcel = self._pickle(call, known)
+        try:
+            parcel = self._pickle(call, known)
+        except Exception as error:  # any object's own hooks may run here
+            logger.debug("Packing the call of %s failed.", self.name, exc_info=True)
+            raise NeedsReactor(self._blame(request, error)) from error
         for cls in (each for each in parcel.found if isinstance(each, type)):
             if id(cls) not in self.reach.holders and not origins.is_found_by_name(cls):
                 self._passing_classes += 1
                 if self._passing_classes > _MOST_PASSING_CLASSES:
                     raise _cannot_copy(f"gets a class, {cls.__name__}, that is made anew each time")
         return None if self._includes_more(parcel.found) else parcel
+
+    def _blame(self, request: Request | None, error: Exception) -> Reason:
+        """Names a value that the request carries and that can't travel."""
+        carried = {"meta": request.meta, "cb_kwargs": request.cb_kwargs} if request else {}
+        for kind, values in carried.items():
+            for key, value in values.items():
+                if reason := self.flaw_of(f"{kind}[{key!r}]", value):
+                    if reason.cause is Cause.CANNOT_COPY:  # that names the value already
+                        return reason
+                    return reason._replace(detail=f"gets {kind}[{key!r}], and so {reason.detail}")
+        return Reason(Cause.CANNOT_COPY, f"gets something that can't be pickled ({error})")
 
     def _pickle(self, value: object, known: Known | None) -> Parcel:
         forms = self.forms
@@ -221,7 +244,7 @@ class SnapshotCache:
             detail = f"uses {describe(places[index])}, which is too large to copy"
             unsendable[index] = Reason(Cause.CANNOT_COPY, detail)
         if not unsendable:
-            logger.debug("Packing for %s failed.", self._name, exc_info=error)
+            logger.debug("Packing for %s failed.", self.name, exc_info=error)
             if isinstance(error, RefusedCode):
                 raise NeedsReactor(error.reason)
             raise _cannot_copy(f"uses something that can't be pickled ({error})")
@@ -264,7 +287,7 @@ class SnapshotCache:
         )
         if names != self._said:
             self._said = names
-            logger.debug("%s is sent %s.", self._name, names)
+            logger.debug("%s is sent %s.", self.name, names)
 
 
 def _outline(cls: type) -> tuple[type, dict[str, bool], str]:

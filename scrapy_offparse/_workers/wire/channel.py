@@ -11,10 +11,11 @@ GREETING = b"scrapy-offparse worker\n"
 SETUP, JOB, ANSWER = b"setup", b"job", b"answer"
 # From a worker:
 READY, STARTED, QUESTION, RESULT = b"ready", b"started", b"question", b"result"
-# Ends a result: resident memory, CPU seconds, whether the worker exits, whether it has a next job.
-USAGE = struct.Struct("!QdB?")
-SPOILT = 2
-"""Why a worker exits, if it isn't 1, for its memory."""
+# Ends a result: memory, CPU seconds of the job and in all, why the worker exits, whether it has a
+# next job.
+USAGE = struct.Struct("!QddB?")
+FULL, SPOILT = 1, 2
+"""Why a worker exits: for its memory, or for anything else."""
 
 AGAIN = b"again"
 """From a worker that starts its job over."""

@@ -45,8 +45,6 @@ class Unsendable:
     """In place of a value that can't travel. Using it stops the job."""
 
     reason: Reason
-    token: int | None = None
-    """Of its place, if it is only large, and so can be sent to a callback that needs it."""
     is_barred: bool = False
     """For a global that the code only calls or takes attributes of, which a stand-in can stop."""
 
@@ -108,35 +106,20 @@ class Values(NamedTuple):
     is_quick: bool = False
 
 
-class Role(enum.Enum):
-    SCRAPYS_HOOK = enum.auto()
-    HOOK = enum.auto()
-    PIPELINE = enum.auto()
-
-
-class Step(NamedTuple):
-    """A stage after the callback, as a worker gets it."""
-
-    role: Role
-    functions: tuple[Any, ...]
-    """One; or a hook's two, for plain and for async input."""
-    takes_spider: bool
-
-
 class Call(NamedTuple):
     function: Any
     """The first stage. The others are in its snapshot."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any] | None
     """None for a callback, which takes its request's ``cb_kwargs`` and alone may write."""
-    response: tuple[type, dict[str, Any]] | None
+    response: tuple[type, dict[str, Any]] | None = None
     """The class and fields of the first argument."""
-    encoding: str | None
-    tree_digest: bytes | None
+    encoding: str | None = None
+    tree_digest: bytes | None = None
     """Of a tree that code in the crawling process has had, and may have edited."""
-    late_depth: bool
+    late_depth: bool = False
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
-    fingerprint: bool
+    fingerprint: bool = False
     items_at_once: int = 0
     has_hooks_behind: bool = False
     """Whether the user's spider middlewares stay on the reactor."""
@@ -225,6 +208,8 @@ class Refused(NamedTuple):
     about: str = ""
     stage: int | None = None
     """The one that was running, if any. The callback is number 0."""
+    owner: str | None = None
+    """Of what it conflicts over, if that is a stage's."""
 
     @classmethod
     def of(cls, refusal: NeedsReactor) -> Refused:

@@ -259,10 +259,11 @@ class Numbers(Component):
 
 class SpinsUntilKilled(Component):
     def open_spider(self):
-        self.pid, self.flag = os.getpid(), self.crawler.spider.flag
+        self.pid, self.first_worker = os.getpid(), None
 
     def process_item(self, item):
-        is_due = item["number"] == 8 and os.getpid() != self.pid and not os.path.exists(self.flag)
+        self.first_worker = self.first_worker or os.getpid()
+        is_due = item["number"] == 8 and os.getpid() == self.first_worker != self.pid
         while is_due:
             sum(range(1000))
         return item

@@ -4,7 +4,7 @@ import ast
 from importlib.util import find_spec
 from typing import ClassVar
 
-from scrapy_offparse import on_reactor
+from scrapy_offparse import OffloadSpider, on_reactor
 from tests.exactness.spiders.base import Laps, told
 from tests.spiders.common import here
 
@@ -142,3 +142,7 @@ class EditsItsTree(Laps):
     def case_item(self, response):
         response.css("title").drop()
         yield told(response, self.parse(response))
+
+
+class MixedIndexed(OffloadSpider, Indexed):
+    pass

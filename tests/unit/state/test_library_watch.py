@@ -59,7 +59,7 @@ def test_changes_that_are_undone_soon_stop_costing_an_image(library, monkeypatch
         exec("RATE = 21; RATE = 19", vars(library))
         assert watch.state(NAMES).digests is before
         if turn == 2:
-            monkeypatch.delattr(digests, "LibraryImage")
+            monkeypatch.delattr("scrapy_offparse._guards.libraries.digests.LibraryImage")
 
 
 @pytest.mark.parametrize("change", ["ROWS[700]['n'] = 0", "ROWS[5]['tags'] = []", "ROWS.pop()"])

@@ -1,12 +1,14 @@
 from scrapy_offparse._trial.compare import Variation, compare
-from scrapy_offparse._trial.model import DROPPED, FlatOutput, Page, Replayed
+from scrapy_offparse._trial.model import DROPPED, FlatOutput, RecordedPage, Replayed
 
 A, B = (FlatOutput("request", {"url": url}, url.encode()) for url in "ab")
 KEPT, GONE = FlatOutput("item", {"n": "1"}), FlatOutput("item", {DROPPED: "seen"})
 
 
 def run(*pages, scheduled=(b"a", b"b")):
-    numbered = {number: Page("url", "parse", outputs) for number, outputs in enumerate(pages)}
+    numbered = {
+        number: RecordedPage("url", "parse", outputs) for number, outputs in enumerate(pages)
+    }
     return Replayed(numbered, scheduled=set(scheduled))
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._callbacks import stopwatch
-from scrapy_offparse._workers import costs, state_cost
 
 
 @pytest.fixture(autouse=True)
@@ -15,10 +14,6 @@ def reference_machine(monkeypatch):
 @pytest.fixture
 def clock(monkeypatch):
     """Stands still until a test moves it."""
-    clock = SimpleNamespace(now=1000.0, cpu=0.0)
-    wall, cpu = (lambda: clock.now), (lambda: clock.cpu)
-    time = SimpleNamespace(monotonic=wall, process_time=cpu, thread_time=cpu)
-    monkeypatch.setattr(costs, "time", time)
-    monkeypatch.setattr(state_cost, "time", time)
-    monkeypatch.setattr(stopwatch, "perf_counter", wall)
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr(stopwatch, "_clock", lambda: clock.now)
     return clock

@@ -1,7 +1,7 @@
 import pytest
 
 from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._workers.backoff import Backoff
+from scrapy_offparse._workers.history import Backoff
 
 REASON = Reason(Cause.EFFECT, "writes a file")
 

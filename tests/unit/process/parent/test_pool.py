@@ -15,6 +15,7 @@ from tests.crawling import wait_until
 
 class ScriptedChild:
     is_forked = is_broken = False
+    cpu_seconds = 0.0
 
     def __init__(self):
         self._inbox, self._is_killed = SimpleQueue(), threading.Event()
@@ -33,7 +34,7 @@ class ScriptedChild:
             if word == b"ask":
                 yield [channel.QUESTION, b"question"]
                 word = self._inbox.get()[1]
-            usage = channel.USAGE.pack(100, 0.5, word == b"retire", False)
+            usage = channel.USAGE.pack(100, 0.5, 1.0, word == b"retire", False)
             yield [channel.RESULT, word, b" ".join(updates), usage]
 
     def receive(self):

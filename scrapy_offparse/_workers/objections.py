@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import is_asyncio_available
 
-from scrapy_offparse._callbacks.plan import Plan
 from scrapy_offparse._guards.code.kinds import is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.output.observers import OF_EVERY_SPIDER, Observer, Observers
 from scrapy_offparse._guards.state.places import SPIDER, Name
 from scrapy_offparse._reasons import Cause, Reason
+from scrapy_offparse._workers.project import Plan
 from scrapy_offparse._workers.wire.messages import Refused, Report
 
 _READS_A_TREE = ("css", "xpath", "selector", "jmespath", "extract_links", "follow_all")
@@ -34,17 +34,16 @@ class Objections:
         self,
         crawler: Crawler,
         owners: Mapping[str, object],
-        observers: Observers,
         *,
         knows_order: bool,
     ) -> None:
         self._owners = owners
-        self._observers = observers
+        self._observers = Observers(crawler)
         self._knows_order = knows_order
         self._reads_ahead = knows_order and is_asyncio_available()
-        self._lookahead = 2 * crawler.settings.getint("CONCURRENT_ITEMS")
+        self.items_at_once = crawler.settings.getint("CONCURRENT_ITEMS")
 
-    def to(self, report: Report, reach: Reach, plan: Plan) -> Refused | None:
+    def to(self, reach: Reach, plan: Plan, report: Report) -> Refused | None:
         if (
             report.loggers
             and not plan.callback.is_marked
@@ -70,7 +69,7 @@ class Objections:
 
     def _to_callback(self, report: Report, reach: Reach, plan: Plan) -> Reason | None:
         hooks = self._observers.has_hooks and not plan.has_hooks
-        is_in_step = not self._reads_ahead or report.outputs > self._lookahead
+        is_in_step = not self._reads_ahead or report.outputs > 2 * self.items_at_once
         if reach.mentions(_EDITS_A_TREE):
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if any(name in each.touches.others for name in _READS_A_TREE):
