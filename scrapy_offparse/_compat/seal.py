@@ -14,7 +14,10 @@ import signal
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
+
+from scrapy_offparse._compat.installed_files import CALLS, PASSWORD, Reader
 
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 # Each call's number on those two, in that order.
@@ -82,7 +85,9 @@ def is_possible() -> bool:
     return result < 0 and ctypes.get_errno() == errno.EFAULT
 
 
-def apply(descriptors: list[int], stop: Callable[[str], NoReturn]) -> None:
+def apply(
+    descriptors: list[int], stop: Callable[[str], NoReturn], is_installed: Callable[[str], bool]
+) -> None:
     """``stop`` is told what a job has tried. Only ``descriptors`` may still be read."""
     if sys.platform != "linux":
         raise OSError("only Linux filters system calls")
@@ -94,7 +99,8 @@ def apply(descriptors: list[int], stop: Callable[[str], NoReturn]) -> None:
     _call("tzset")
     # A call that is made with signals blocked, as to start a thread, kills the worker outright.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _handle_with(stop)
+    reader = Reader(is_installed) if platform.machine() == "x86_64" else None
+    _handle_with(stop, reader)
     instructions = _filter(descriptors)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
     program = ctypes.create_string_buffer(
@@ -117,6 +123,8 @@ def _filter(descriptors: list[int]) -> list[_Instruction]:
         _allow_if(_TKILL, 0, pid),
         _allow_if(_PRLIMIT, 0, 0),
     ]
+    if platform.machine() == "x86_64":
+        rules += [_allow_if((number, number), 5, PASSWORD) for number in CALLS]
     instructions = [
         (_LOAD, 0, 0, _ARCHITECTURE_AT),
         (_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()]),
@@ -141,17 +149,19 @@ def _allow_if(
     ]
 
 
-def _handle_with(stop: Callable[[str], NoReturn]) -> None:
+def _handle_with(stop: Callable[[str], NoReturn], reader: Reader | None) -> None:
     """Not with the signal module, whose handlers run after the call has returned nonsense."""
 
-    def handle(_signal: int, details: Any, _context: int) -> None:
+    def handle(_signal: int, details: Any, context: Any) -> None:
         number = details[_SYSCALL_FIELD]
+        with suppress(BaseException):  # or the call would return
+            if reader and reader.serves(number, context):
+                return
         named = (words for words, calls in _WORDS.items() if number in map(_here, calls))
         stop(next(named, f"makes system call {number}"))
 
-    handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_void_p)(
-        handle
-    )
+    pointers = ctypes.POINTER(ctypes.c_int), ctypes.POINTER(ctypes.c_long)
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int, *pointers)(handle)
     _kept.append(handler)
     address = ctypes.cast(handler, ctypes.c_void_p).value
     action = ctypes.create_string_buffer(struct.pack("P128xiP", address, _SA_SIGINFO, 0))

@@ -59,7 +59,7 @@ class Runner:
         self.capture = Capture(self._side)
         self._tabulator = Tabulator() if setup.makes_rows else None
         self._caches: dict[bytes, tuple[bytes, Unpacked]] = {}
-        self.effects = Effects(is_marked=setup.is_marked, is_forked=setup.is_forked)
+        self.effects = Effects(is_marked=setup.is_marked)
         # The C library keeps the last time to itself. Python's own way writes it where it shows.
         vars(uuid)["_generate_time_safe"] = None
         with _unlogged():  # the crawling process has warned already

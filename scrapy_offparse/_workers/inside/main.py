@@ -31,6 +31,7 @@ from scrapy_offparse._workers.inside import isolation
 from scrapy_offparse._workers.inside.attempts import Attempts
 from scrapy_offparse._workers.inside.isolation import Descriptors
 from scrapy_offparse._workers.inside.job import Runner
+from scrapy_offparse._workers.inside.outside import is_installed
 from scrapy_offparse._workers.wire import channel, plain
 from scrapy_offparse._workers.wire.messages import Refused, Setup
 
@@ -175,7 +176,7 @@ class _Server:
             gc.enable()
             if self._descriptors and self._smaps and not setup.is_marked:
                 readable = [self._inbox.descriptor, self._smaps, self._descriptors.trap]
-                seal.apply(readable, partial(self._stop, runner))
+                seal.apply(readable, partial(self._stop, runner), is_installed)
             channel.send(self._writer, [channel.READY])
             self._work(runner, setup.max_memory)
         except BaseException as error:

@@ -21,7 +21,7 @@ from scrapy_offparse._workers.inside import imports
 _COMPUTING = (
     *("import", "exec", "compile", "marshal.", "object.", "builtins.id", "sys.", "cpython."),
     *("code.__new__", "function.__new__", "array.__new__", "gc.get_referents", "pickle."),
-    *("socket.gethostname", "urllib.Request"),
+    *("socket.gethostname", "urllib.Request", "ctypes.get_errno"),
 )
 _LOOKING = (
     *("os.listdir", "os.scandir", "os.walk", "os.fwalk", "os.getxattr", "os.listxattr", "glob."),
@@ -61,11 +61,11 @@ class _Thread(threading.local):
 
 
 class Effects:
-    def __init__(self, *, is_marked: bool, is_forked: bool) -> None:
+    def __init__(self, *, is_marked: bool) -> None:
         self.thread = _Thread()
         self.happened = self.sets_environment = False
         """By marked work, which alone may have effects."""
-        self._is_marked, self._is_forked = is_marked, is_forked
+        self._is_marked = is_marked
         self._harmless: set[str] = set()
         harmless, judge = self._harmless, self._judge
 
@@ -92,8 +92,7 @@ class Effects:
             self.sets_environment |= sets_environment and _is_called_by_the_user()
         elif sets_environment:
             refuse(Cause.CANNOT_COMMIT, "changes os.environ")
-        # A fork inherits what a library has loaded. A fresh interpreter has to load it too.
-        elif self._is_forked or not (only_looks and args and _is_code_or_its_data(args[0])):
+        elif not (only_looks and args and _is_code_or_its_data(args[0])):
             if event == "open" and only_looks:
                 refuse(Cause.EFFECT, "reads a file", about=str(args[0]))
             refuse(Cause.EFFECT, WORDS.get(event) or _MORE_WORDS.get(event) or f"calls {event}")
@@ -110,10 +109,14 @@ def _is_code_or_its_data(path: Any) -> bool:
         frame = frame.f_back
     if frame:  # we are finding out whose a module is
         return True
-    if not isinstance(path, str | os.PathLike):
-        return False
+    return isinstance(path, str | os.PathLike) and is_installed(os.path.abspath(path))
+
+
+def is_installed(path: str) -> bool:
+    """Whether it is part of Python, of a package or of the time zones, which no crawl changes."""
+    path = os.path.join(os.path.normpath(path), "")
     folders = *origins.library_folders(), *zoneinfo.TZPATH, "/etc/localtime"
-    return os.path.abspath(path).startswith(folders)
+    return path.startswith(folders)
 
 
 def _is_called_by_the_user() -> bool:

@@ -62,6 +62,10 @@ class Looks(Laps):
     def case_open_file(self, response):
         yield told(response, caught(gazetteer.look_up))
 
+    def case_leaves_an_installed_package(self, response):
+        way_out = os.path.relpath(self.folder, Path(scrapy.__file__).parent)
+        yield told(response, caught((Path(scrapy.__file__).parent / way_out).exists))
+
     def case_sleeps(self, response):
         yield told(response, caught(lambda: time.sleep(0.001)))
 
@@ -93,6 +97,11 @@ class Computes(Laps):
             int("many")
         except ValueError:
             yield told(response, traceback.format_exc())
+
+    def case_reads_an_installed_package(self, response):
+        folder = Path(scrapy.__file__).parent
+        names = sorted(each.name for each in folder.glob("VERSIO*") if each.is_file())
+        yield told(response, [names, (folder / "VERSION").read_text(), (folder / "none").exists()])
 
     def case_misses_a_module(self, response):
         try:
