@@ -24,8 +24,10 @@ PIPED_ITEM = 90e-6, 250e-6
 """What taking an item through any pipelines in a worker adds, on the reactor and there."""
 PIPELINE_ALLOWANCE = 0.001
 """Pipelines may cost a page this much more than they save, since a few items prove little."""
-FINDING_OUT = 0.4
-"""What it takes to start a worker and check its first answer. A crawl may lose this much."""
+START, START_PER_OBJECT = 0.25, 0.25e-6
+"""Starting a worker and checking its first answer, in a process of so many objects."""
+ALLOWANCE = 0.4
+"""What any crawl may lose in finding out that workers don't pay."""
 COPY_PER_ENTRY, COMPARE_PER_ENTRY = 1e-6, 0.1e-6
 """Of a table, at any depth: for sending it once, and for comparing it for each job."""
 RESEND_PER_ENTRY = 2e-6

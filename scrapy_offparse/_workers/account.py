@@ -56,7 +56,7 @@ class Account:
     def _allowance(self) -> float:
         ahead = self.pages_in_sight() * self.load.seconds_per_page
         whole = time.monotonic() - self._since + ahead
-        return max(_tuning.FINDING_OUT, _tuning.scaled(_tuning.FINDING_OUT), _SHARE_AT_RISK * whole)
+        return max(_tuning.ALLOWANCE, _tuning.scaled(_tuning.ALLOWANCE), _SHARE_AT_RISK * whole)
 
     @property
     def left(self) -> float:
@@ -72,6 +72,6 @@ class Account:
     @property
     def is_stopped(self) -> bool:
         """Until the crawl has gone on long enough to afford another try, longer each time."""
-        if self._is_stopped and self.left > _tuning.FINDING_OUT * 2 ** (self._stops - 1):
+        if self._is_stopped and self.left > _tuning.ALLOWANCE * 2 ** (self._stops - 1):
             self._is_stopped = False
         return self._is_stopped

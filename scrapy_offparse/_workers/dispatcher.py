@@ -42,7 +42,7 @@ from scrapy_offparse.errors import OffparseError
 _SOON_TO_CHANGE = (Cause.FIRST_RUN, Cause.STARTING)
 _UNTIMED = (Cause.OPTED_OUT, Cause.DEBUGGING, Cause.MARKED, Cause.SMALL)
 _LEAST_WORTH_SIFTING = 8
-_HOOKS_TIMED, _THEN_ONE_IN = 8, 32
+_HOOKS_TIMED, _PAGES_TO_SETTLE, _THEN_ONE_IN = 8, 64, 7
 # Scrapy needs one to take what a callback has returned to the pipelines.
 _TURNS_TO_PIPELINES = 2
 _IN_DOUBT = Reason(Cause.CHECKED, "waits for the outcome of a check")
@@ -266,7 +266,11 @@ class Dispatcher:
         history.backoff.pages_to_wait -= reason.needs_reactor or reason is history.backoff.reason
         if reason is history.obstacle and reason.needs_reactor:
             self._blame.explain(page.callback, reason)
-        if reason.cause in _UNTIMED:
+        # Measuring is a cost too, and a callback that has long been cheap seldom changes.
+        is_settled = (
+            reason.cause is Cause.CHEAP and not page.trip and history.costs.pages > _PAGES_TO_SETTLE
+        )
+        if reason.cause in _UNTIMED or (is_settled and self._callbacks_started % _THEN_ONE_IN):
             return call()
         watch, pages = Stopwatch(partial(self._measured, page)), history.costs.pages
         is_sample = pages < _HOOKS_TIMED or not pages % _THEN_ONE_IN

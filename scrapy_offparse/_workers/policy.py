@@ -7,10 +7,12 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import time
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import lru_cache
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._config import AUTO, Config
@@ -25,7 +27,8 @@ from scrapy_offparse._workers.project import Plan, Project, hazard_in
 
 _CLEARLY = 1.25
 _LARGE_PAGE = 1 << 18
-_PAGES_TO_TELL = 3
+_PAGES_TO_TELL, _PAGES_BETWEEN_COUNTS = 3, 1000
+_GOOD_ODDS = 10
 # A check runs its page twice, which a crawl of a few huge feeds would never earn back.
 _PAGES_TO_PAY_FOR_A_CHECK = 8
 
@@ -42,6 +45,7 @@ class Policy:
         self._sends_all = config.offload_all or any(h.is_marked for h in project.users_hooks)
         self.histories: defaultdict[Hashable, History] = defaultdict(History)
         self._could_have_saved = 0.0
+        self._pages_measured = 0
         self._idle_since: tuple[float, float] | None = None
 
     def reason_to_stay(self, callback: Callback, size: int) -> Reason | None:
@@ -122,6 +126,7 @@ class Policy:
         """After a page on the reactor, of which a job would have spared it ``seconds``."""
         history, account = self.histories[callback.key], self._account
         history.costs.note_page(size, seconds, outputs)
+        self._pages_measured += 1
         gain = self.gain(history, size) or 0.0
         if not self.weighs or self._pools.are_started or (gain <= 0 and not history.costs.is_slow):
             return
@@ -130,17 +135,23 @@ class Policy:
             return
         self._could_have_saved += max(gain, 0.0)
         # A crawl is likely to go on for as long again, whatever its queue shows.
-        pages = max(history.costs.pages, account.load.pages - self._config.workers * 8, 1)
-        in_sight = self._could_have_saved * max(1.0, account.pages_in_sight() / pages)
-        pays = in_sight > _tuning.scaled(_tuning.FINDING_OUT) and (account.load.is_busy or is_stall)
+        pages = max(account.pages_in_sight(), account.load.pages)
+        in_sight = self._could_have_saved / self._pages_measured * pages
         is_free = history.backoff.pages_to_wait <= 0 and not account.is_stopped
-        if (pays or history.costs.is_slow) and is_free and not self._obstacle(callback, history):
+        if not is_free or not (account.load.is_busy or is_stall):
+            return
+        # More than the account allows is risked only for a gain that is many times as large.
+        cost = _cost_of_finding_out(account.load.pages // _PAGES_BETWEEN_COUNTS)
+        pays = in_sight > _GOOD_ODDS * cost or (
+            cost <= account.left and (in_sight > cost or history.costs.is_slow)
+        )
+        if pays and not self._obstacle(callback, history):
             self._pools.start(is_marked=False)
 
     def review(self) -> None:
         """After a job that has gained nothing."""
         if self.weighs and self._account.stop_if_in_the_red():
-            self._could_have_saved = 0.0
+            self._could_have_saved, self._pages_measured = 0.0, 0
             self._pools.rest()
 
     def limits(self, history: History, size: int) -> tuple[float, float]:
@@ -151,3 +162,10 @@ class Policy:
         if self.weighs:
             return copied, compared
         return math.inf, math.inf if self._config.offload_all else compared
+
+
+@lru_cache(maxsize=1)
+def _cost_of_finding_out(_period: int) -> float:
+    """A fork searches the heap, and a large project has more code and libraries to read."""
+    objects = gc.get_freeze_count() + len(gc.get_objects())
+    return _tuning.scaled(_tuning.START + objects * _tuning.START_PER_OBJECT)
