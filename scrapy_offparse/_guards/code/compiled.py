@@ -1,14 +1,12 @@
-"""Tells which installed packages may act outside the process unseen.
+"""Tells which installed packages may keep state, or act outside the process, unseen.
 
-Compiled code raises no audit event, so it is trusted only if it is known to do nothing but compute.
+Compiled code is trusted only if it is known to do nothing but compute.
 """
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -17,7 +15,6 @@ from typing import Any
 from lxml import etree
 
 from scrapy_offparse._guards.code import origins
-from scrapy_offparse._guards.code.kinds import ATOMS
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._reasons import Cause, Reason
 
@@ -39,13 +36,11 @@ _DRIVERS = frozenset(
     | {"pymssql", "oracledb", "cx_Oracle", "duckdb", "lmdb", "plyvel", "confluent_kafka", "grpc"}
     | {"pycurl", "curl_cffi", "zmq", "dbm", "_dbm", "_gdbm", "shelve", "psutil"}
 )
-# Their objects lead to the whole crawl, which is guarded in other ways.
-_HUBS = ("scrapy", "scrapy_offparse", "twisted", "asyncio", "_asyncio", "logging", "threading")
 _NAMED = (type, FunctionType, BuiltinFunctionType, type(etree.parse))
 
 
 def objection_to(module: str) -> Reason | None:
-    """To any use of a module. What its Python code leads to is for `objection_to_value`."""
+    """To any use of a module. What its Python code leads to shows in its image."""
     package = module.partition(".")[0]
     is_unknown = package in _DRIVERS or _is_compiled(sys.modules.get(module))
     return _acts_unseen(package) if is_unknown and not is_harmless(package) else None
@@ -60,32 +55,10 @@ def objection_to_package(module: str) -> Reason | None:
     return _acts_unseen(found) if found else None
 
 
-def objection_to_value(
-    value: Any, is_guarded: Callable[[object], bool], cleared: dict[int, object]
-) -> Reason | None:
-    """To what it can call with nothing asked of a module that ``is_guarded``.
-
-    ``cleared`` gathers the objects to which there is none.
-    """
-    compiled, pending, seen = _compiled_objects(len(sys.modules)), [value], {}
-    while pending:
-        each = pending.pop()
-        cls: Any = type(each)
-        if cls in ATOMS or id(each) in seen or id(each) in cleared or is_guarded(each):
-            continue
-        seen[id(each)], package = each, package_of(each)
-        if id(each) in compiled or package in _DRIVERS:
-            return _acts_unseen(compiled.get(id(each), package))
-        if package and is_harmless(package) and cls is not FunctionType:
-            continue
-        if cls is not FunctionType:
-            pending += [cls, *(() if package_of(cls) in _HUBS else gc.get_referents(each))]
-            continue
-        pending += [each.__defaults__, each.__kwdefaults__, each.__closure__, each.__dict__]
-        if not is_harmless(str(each.__globals__.get("__name__"))):
-            pending += origins.own_globals(each).values()
-    cleared.update(seen)
-    return None
+def package_behind(value: object) -> str | None:
+    """Of a compiled function or class that isn't known to be harmless, or an instance of one."""
+    known = _compiled_objects(len(sys.modules))
+    return known.get(id(value)) or known.get(id(type(value)))
 
 
 def _acts_unseen(package: str) -> Reason:

@@ -13,7 +13,6 @@ from typing import Any
 
 from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.code.kinds import is_constant
-from scrapy_offparse._guards.code.sites import Use, read
 
 _NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
 _MOST_OBJECTS = 5000
@@ -98,24 +97,6 @@ def only_of_libraries(function: FunctionType) -> set[str]:
             if step.opcode in dis.hasname:
                 (found if is_library else elsewhere).add(step.argval)
     return found - elsewhere
-
-
-def only_calls_or_looks_into(function: FunctionType, name: str) -> bool:
-    """Whether a global is never passed on, compared or the like, which its stand-in won't see."""
-    mentions = (each for each in read(function).mentions if each.is_global and each.name == name)
-    called = {(each.code, each.line) for each in mentions if each.use == Use.CALL}
-    for code in origins.code_objects(function.__code__):
-        lines = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
-        steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-        for step, then in pairwise(steps):
-            is_use = step.opcode in dis.hasname and step.argval == name
-            if (
-                is_use
-                and then.opname not in _LOOKUPS
-                and (code, lines.get(step.offset)) not in called
-            ):
-                return False
-    return True
 
 
 def is_generated(function: FunctionType) -> bool:

@@ -29,7 +29,7 @@ from scrapy.settings import BaseSettings
 from scrapy_offparse._compat import runtime
 from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._gates import Audited
-from scrapy_offparse._guards.code import origins
+from scrapy_offparse._guards.code import compiled, origins
 from scrapy_offparse._guards.code.kinds import ATOMS, VALUES, Fixture, is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.libraries import crawl_objects, exemptions, probes
@@ -94,11 +94,15 @@ class LibraryImage:
         self._follows_all = isinstance(part, Global) or not exemptions.is_well_known(self.module)
         # They make lists and patterns from sets, whose order differs between interpreters.
         self._is_unordered = not forks and exemptions.is_well_known(self.module)
+        # A harmless package answers for what it uses, as pandas does for pyarrow.
+        is_unknown = not compiled.is_harmless(self.module)
         while self._pending:
             if id(value := self._pending.pop()) not in self._seen:
                 self._seen[id(value)] = value
                 name, visit = _way_into(type(value))  # type: ignore[arg-type]
                 self._tokens.append(name)
+                if is_unknown and (package := compiled.package_behind(value)):
+                    self.handle = f"compiled code of {package}, whose state can't be seen"
                 if visit and type(value) not in guarded:
                     visit(self, value)
         # Later formats tell which strings are interned or shared.

@@ -47,20 +47,6 @@ class Guard(Fixture):
         return self.fetch(from_owner=instance is None and owner is self.owner)
 
 
-class Barred(Fixture):
-    """Stands for a global, so that only the branch that uses it stops the job."""
-
-    def __init__(self, stop: Callable[[], NoReturn]) -> None:
-        self._stop = stop
-
-    def __getattribute__(self, name: str) -> NoReturn:
-        stop: Callable[[], NoReturn] = object.__getattribute__(self, "_stop")
-        stop()
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
-        self._stop()
-
-
 class Unsent(Fixture):
     """Stands for a member of a class until the job needs it."""
 

@@ -33,8 +33,6 @@ class LibraryUsage:
     files: list[Any] = field(default_factory=list)
     handle: tuple[str, str] | None = None
     """A module that holds something open, and its type."""
-    objection: Reason | None = None
-    """To something of a library's that it has been sent."""
 
 
 class Libraries:
@@ -50,9 +48,6 @@ class Libraries:
         self._met: set[str] = set()
         self._used: set[str] = set()
         self._usage = LibraryUsage()
-        self._objections: dict[tuple[str, str], Reason | None] = {}
-        self._cleared: dict[int, object] = {}
-        self._is_running = self._is_marked = False
         tripwires.Tripwire.on_use = self._on_use
         if sys.version_info >= (3, 12):  # the crawl may be under a profiler itself
             sys.monitoring.free_tool_id(sys.monitoring.PROFILER_ID)
@@ -66,9 +61,7 @@ class Libraries:
         self._usage = usage
         self._used.clear()
         for module in list(self._unarmed):
-            name = self._names[module]
-            # The others stay armed, to stop a job before it gets hold of unknown compiled code.
-            if name not in usage.names or not compiled.is_harmless(name):
+            if self._names[module] not in usage.names:
                 self._unarmed.remove(module)
                 tripwires.arm(module)
 
@@ -95,42 +88,16 @@ class Libraries:
         if asker.startswith("scrapy_offparse") and attribute not in namespace_of(module):
             return  # pickle's search for the module of something
         self._used.add(name)
-        if compiled.is_harmless(name):
-            tripwires.disarm(module)
-            self._unarmed.add(module)
-            return
-        if (name, attribute) not in self._objections:
-            self._objections[name, attribute] = None  # the search may come by here again
-            self._objections[name, attribute] = self._objection_to(module, attribute)
-        if not (reason := self._objections[name, attribute]) or _is_trusted(asker):
-            return
-        if not self._is_running:
-            self._usage.objection = reason
-        elif not self._is_marked:
-            refuse(*reason)
-
-    def _objection_to(self, module: ModuleType, attribute: str) -> Reason | None:
-        namespace = namespace_of(module)
-        value = namespace.get(attribute, namespace.get("__getattr__"))
-        value = namespace if attribute == "__dict__" else value
-        return compiled.objection_to_value(value, tripwires.is_armed, self._cleared) or (
-            compiled.objection_to(self._names[module]) if callable(value) else None
-        )
+        tripwires.disarm(module)
+        self._unarmed.add(module)
 
     @contextmanager
     def running(self, *, is_marked: bool, is_profiled: bool) -> Iterator[None]:
         """Around the user's code, once all that it is sent has been loaded."""
-        self._is_marked = is_marked
-        if not self._is_marked and len(self._met) != len(sys.modules):
+        if not is_marked and len(self._met) != len(sys.modules):
             refuse(*UNGUARDED)
-        if not self._is_marked and self._usage.objection:
-            refuse(*self._usage.objection)
-        self._is_running = True
-        try:
-            with self._profiling() if is_profiled else nullcontext():
-                yield
-        finally:
-            self._is_running = False
+        with self._profiling() if is_profiled else nullcontext():
+            yield
 
     @contextmanager
     def _profiling(self) -> Iterator[None]:
@@ -147,10 +114,7 @@ class Libraries:
 
     def check_for_log(self) -> None:
         """In the middle of a job, which may have bound a context variable for a while."""
-        self._is_running = False
-        is_same = self._watch.state(self._usage.names).digests == self._usage.digests
-        self._is_running = True
-        if not is_same:
+        if self._watch.state(self._usage.names).digests != self._usage.digests:
             refuse(*CHANGED_AT_LOG)
 
     def review(self, usage: LibraryUsage) -> tuple[bool, str | None]:
@@ -186,10 +150,3 @@ def flush(usage: LibraryUsage) -> None:
 
 def _is_watched(name: str) -> bool:
     return exemptions.is_watched(name) and not origins.is_user_module(name)
-
-
-def _is_trusted(asker: str) -> bool:
-    """A harmless package answers for what it uses, as pandas does for pyarrow."""
-    package = asker.partition(".")[0]
-    is_a_go_between = package == "scrapy_offparse" or package in sys.stdlib_module_names
-    return compiled.is_harmless(package) and not is_a_go_between

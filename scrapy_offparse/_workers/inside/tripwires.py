@@ -45,7 +45,3 @@ def arm(module: ModuleType) -> None:
 def disarm(module: ModuleType) -> None:
     """From then on it costs nothing."""
     _set_class(module, ModuleType)
-
-
-def is_armed(value: object) -> bool:
-    return type(value) is Tripwire

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from lxml import etree
 from scrapy.linkextractors import LinkExtractor
@@ -39,7 +39,6 @@ from scrapy_offparse._stages import Step
 from scrapy_offparse._workers.inside import builtins, imports, owners, standin
 from scrapy_offparse._workers.inside.cached import CachedCopy
 from scrapy_offparse._workers.inside.guards import (
-    Barred,
     Guard,
     GuardedModule,
     Unsent,
@@ -397,20 +396,17 @@ class WorkerSide(rebuild.Side):
                 )
             return imported
         if type(form) is Unsendable:
-            guard = transaction.guards[key_of(place)] = Guard(name, None, partial(self._stop, form))
+            guard = transaction.guards[key_of(place)] = Guard(
+                name, None, partial(refuse, *form.reason)
+            )
             is_module = isinstance(owner, ModuleType)
             if not is_module and type(owner) is not str and not isinstance(owner, type):
-                self._stop(form)
-            if form.is_barred:
-                return Barred(partial(self._stop, form))
+                refuse(*form.reason)
             # The functions that name such a global are stubs.
             return transaction.namespaces.imported(owner, name) if is_module else guard
         self._store.catch_up(form.token)
         guard = transaction.guard(place, form)
         return guard.content if isinstance(owner, ModuleType) else guard
-
-    def _stop(self, form: Unsendable) -> NoReturn:
-        refuse(*form.reason)
 
 
 def _inherited_class(token: ClassToken) -> type | None:

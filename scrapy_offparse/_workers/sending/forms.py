@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from lxml import etree
@@ -57,7 +57,6 @@ class Forms:
         self.limits = math.inf, math.inf
         """How many entries of a table may be copied, and how many compared for each job."""
         self._affordable: dict[object, Any] = {}
-        self._objections: dict[int, tuple[Any, Reason | None]] = {}
 
     @property
     def is_quick(self) -> bool:
@@ -84,21 +83,7 @@ class Forms:
             return Imported(runtime.xpath_signature(value))
         if self.is_marked and isinstance(value, _MADE_BY_IMPORT) and _is_imported(place[0]):
             return Imported(None)
-        if isinstance(place[0], ModuleType) and (reason := self._barred(value)):
-            return Unsendable(reason, is_barred=True)
         return self._withheld(place, value) or value
-
-    def _barred(self, value: Any) -> Reason | None:
-        """Why a library's class or function may not run. Sent, it would stop every job."""
-        is_code = issubclass(type(value), type | FunctionType | BuiltinFunctionType)
-        if not is_code or self.is_marked or not forking.is_possible():
-            return None
-        if id(value) not in self._objections:
-            module = str(value.__module__)
-            is_known = origins.is_user_module(module) or compiled.is_harmless(module)
-            reason = None if is_known else compiled.objection_to_value(value, _is_module, {})
-            self._objections[id(value)] = value, reason
-        return self._objections[id(value)][1]
 
     def _withheld(
         self, place: Place, value: Any, *, is_mirrored: bool = False
@@ -175,10 +160,6 @@ class Forms:
         if reason := next(filter(None, map(self.of_library, imports)), None):
             return reason.at_start_of(function)
         home = origins.home_of(function)
-        for name in sorted(facts.globals):
-            reason = self._barred(function.__globals__.get(name))
-            if reason and not (home and members.only_calls_or_looks_into(function, name)):
-                return reason.at_start_of(function)
         for name in sorted(facts.globals) if home and self.unsendable else ():
             unsendable = self.unsendable.get(key_of((home, name)))
             if unsendable and unsendable[0] is function.__globals__.get(name):
@@ -210,10 +191,6 @@ def _may_unmask_sets(facts: Facts) -> bool:
     uses = (mention for mention in facts.mentions if mention.is_global and mention.use != Use.CALL)
     names = {mention.name for mention in uses}
     return "type" in names and not names.isdisjoint(("set", "frozenset"))
-
-
-def _is_module(value: object) -> bool:
-    return type(value) is ModuleType
 
 
 def _is_imported(owner: Any) -> bool:

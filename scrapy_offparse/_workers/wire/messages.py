@@ -45,8 +45,6 @@ class Unsendable:
     """In place of a value that can't travel. Using it stops the job."""
 
     reason: Reason
-    is_barred: bool = False
-    """For a global that the code only calls or takes attributes of, which a stand-in can stop."""
 
 
 @dataclass(frozen=True)
