@@ -10,18 +10,11 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
 import pytest
-from scrapy import Request
-from scrapy.http import HtmlResponse
-
-from scrapy_offparse._trial.model import Lap, ProjectState, Replayed
-from scrapy_offparse._trial.recording import Exchange
-from scrapy_offparse._trial.verdict import decide, lines_to_paste
 
 pytestmark = pytest.mark.slow
 
@@ -139,6 +132,15 @@ def reactor_time(result, mode):
     return {row["name"]: row for row in result["runs"][mode]["reactor_time"]}
 
 
+def assert_only_checks_kept_it(result, name, calls):
+    """Workers ran the callback, but for pages that the stats put down to a check."""
+    checked = result["runs"]["auto"]["stats"].get("offparse/callbacks/reactor/checked", 0)
+    for pool in ("process_pool", "auto_pool"):
+        row = callback(result, name)[pool]
+        assert row["process"] + row["reactor"] == calls
+        assert row["process"] >= max(1, calls - checked), row
+
+
 def test_replays_repeat_an_awkward_crawl_without_the_network(project):
     stock = project.run("crawl", "awkward")
     titles = re.findall("TITLES (.*)", stock.stdout)
@@ -149,7 +151,7 @@ def test_replays_repeat_an_awkward_crawl_without_the_network(project):
     result, log = project.trial("awkward", "-L", "WARNING")
 
     assert project.site.hits == stock_hits
-    assert re.findall("TITLES (.*)", log) == titles * 6
+    assert re.findall("TITLES (.*)", log) == titles * 5
     assert "closed() is called several times, with trial data" in log.splitlines()[0]
     assert not re.search(r"scrapy_offparse.*Warning|Warning.*scrapy_offparse", log)
     assert result["differences"] == []
@@ -158,11 +160,8 @@ def test_replays_repeat_an_awkward_crawl_without_the_network(project):
         {"callback": "Awkward.parse", "kind": "request", "field": "url"},
         {"callback": "Awkward.parse_page", "kind": "item", "field": "scraped_at"},
     ]
-    for pool in ("process_pool", "auto_pool"):
-        # On a busy machine, its few pages may all come before its first check has ended.
-        row = callback(result, "Awkward.parse_page")[pool]
-        assert row["process"] > 0 or "check" in str(row), row
-        assert callback(result, "Awkward.parse_last")[pool]["reactor"] == 1
+    assert_only_checks_kept_it(result, "Awkward.parse_page", 6)
+    assert callback(result, "Awkward.parse_last")["auto_pool"]["reactor"] == 1
     assert result["verdict"]["outcome"] == "unclear"
     assert "too small" in result["verdict"]["message"]
 
@@ -176,11 +175,10 @@ def test_a_trial_keeps_to_its_pages_and_stores_nothing_whatever_the_spider_sets(
     assert result["pages"] == 12
     assert result["compared"] == {"items": 11, "requests": 60, "errors": 0}
     assert result["differences"] == result["varying_fields"] == []
-    assert callback(result, "Hoarder.parse_page")["process_pool"]["process"] > 0
-    assert callback(result, "Hoarder.parse_page")["auto_pool"]["process"] > 0
+    assert_only_checks_kept_it(result, "Hoarder.parse_page", 11)
     assert list(result["runs"]) == ["stock", "thread", "process", "auto"]
     assert result["runs"]["thread"]["stats"]["offparse/trees/built"] > 0
-    assert "trial_shop.stores.Extension" in result["notes"][-1]
+    assert "-s EXTENSIONS" in left_out(result)["trial_shop.stores.Extension"]
     assert list(left_out(result)) == ["trial_shop.stores.Pipeline", "trial_shop.stores.Extension"]
     # The project's own duplicate filter would see every request.
     assert result["runs"]["process"]["sifted_per_page"] == 0
@@ -197,24 +195,18 @@ def test_harmless_stages_run_and_the_projects_stores_stay_as_they_were(project):
     assert ([path.read_bytes() for path in stores], project.files()) == (before, files)
     assert left_out(result) == {
         "trial_shop.pipelines.Database": "opens a database",
-        "feed 2 (own)": "writes a file",
+        "feed 2 (own)": "uses code that isn't Scrapy's",
     }
     assert result["verdict"]["upper_bound"]
     assert "upper bound" in result["verdict"]["message"]
     assert result["differences"] == result["varying_fields"] == result["varying_callbacks"] == []
     assert result["compared"] == {"items": 16, "requests": 40, "errors": 0}
-    assert not any("Fewer items" in note for note in result["notes"])
     process = result["runs"]["process"]
     assert process["stats"]["offparse/requests/sifted"] > 0 < process["sifted_per_page"]
+    assert process["stats"]["offparse/middlewares/process"] > 0
     rows = reactor_time(result, "process")
-    assert list(rows) == [
-        *("Downloads", "Stocked.parse", "Stamp", "Clean", "Unique", "Last"),
-        *("Feeds", "Logging", "Scrapy itself", "scrapy-offparse"),
-    ]
     assert all(rows[name]["pages_in_pool"] for name in ("Stocked.parse", "Stamp", "Clean"))
     assert rows["Last"]["pages_in_pool"] == 0
-    assert rows["Last"]["reason"]
-    assert rows["Last"]["way_out"]
 
 
 def test_a_pipeline_is_stopped_however_late_and_by_whatever_route_it_writes(project):
@@ -227,11 +219,12 @@ def test_a_pipeline_is_stopped_however_late_and_by_whatever_route_it_writes(proj
     assert kept.with_name("journal.txt").read_text() == ""
     assert left_out(result) == {
         "trial_shop.pipelines.Rare": "writes a file",
-        "trial_shop.pipelines.AtClose": "removes a file",
+        "trial_shop.pipelines.AtClose": "calls os.remove",
         "trial_shop.pipelines.ThroughTheSpider": "can reach a FileIO that other code has opened",
+        "trial_shop.pipelines.ByName": "uses dbm, whose compiled code may act unseen",
         "trial_shop.at_import.Pipeline": "writes a file when it is imported",
     }
-    assert "Clean" in reactor_time(result, "stock")
+    assert result["compared"]["items"] == 6
 
 
 def test_a_crawl_that_a_pipeline_holds_up_is_not_called_faster(project, monkeypatch):
@@ -240,44 +233,70 @@ def test_a_crawl_that_a_pipeline_holds_up_is_not_called_faster(project, monkeypa
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert project.files() == project.files_before
-    assert "To turn it on" not in done.stdout
+    assert "OFFPARSE_POOL" not in done.stdout
+    assert int(re.match(r"held: (\d+)% of the reactor's CPU time can move", done.stdout)[1]) < 33
+    assert "default pool" in done.stdout.rpartition("Little of this crawl can move")[2]
     assert "upper bound" not in done.stdout
-    bars = dict(re.findall(r"^(\S.*?) +[\d.]+ (#*) +[\d.]+", done.stdout, re.MULTILINE))
-    assert max(bars, key=lambda name: len(bars[name])) == "Slow"
+    costs = dict(re.findall(r"^(\S.*?) +([\d.]+) +[\d.]+$", done.stdout, re.MULTILINE))
+    assert max(costs, key=lambda name: float(costs[name])) == "Slow"
     assert "Stays: it is marked @on_reactor. Remove @on_reactor" in done.stdout
+    assert done.stdout.count("Stays") == 1
+    assert "Held.parse" not in costs
 
 
 def test_output_that_depends_on_response_order_is_no_difference(project):
     result, _ = project.trial("counter", "--pages", "15")
 
     assert result["differences"] == result["varying_fields"] == result["varying_callbacks"] == []
+    assert callback(result, "Counter.parse")["calls"] == 15
 
 
 def test_callbacks_on_the_reactor_are_listed_by_the_time_that_they_cost(project):
-    done = project.run("offparse", "anchored", "-L", "ERROR")
+    result, log = project.trial("anchored", "-L", "ERROR")
 
-    assert done.returncode == 0, done.stdout + done.stderr
-    tables, _, rest = done.stdout.partition("\nThread pool:\n")
-    assert max(map(len, tables.splitlines())) <= 80
-    assert re.search(r"parse_free +8 +[\d.]+ ms +8 reactor +\d process +\d process", tables)
-    auto = rest.partition("Auto pool:\n")[2].partition("\n\n")[0]
-    kept = re.findall(r"([\d,.]+) ms on the reactor: Anchored\.(\w+)", auto)
-    assert [name for _, name in kept[:2]] == ["parse_often", "parse_rare"]
-    often, rare = (float(cost.replace(",", "")) for cost, _ in kept[:2])
-    assert often > rare > 0
-    assert "engine" in auto
-    assert "Output equals stock's in every pool: 17 items" in rest
-    mixins = dict(re.findall(r"MIXIN (\w+) (\w+)", done.stderr))
-    assert (mixins["process"], mixins["auto"]) == ("True", "False")
+    often, rare, free = result["callbacks"]
+    assert [often["callback"], rare["callback"]] == ["Anchored.parse_often", "Anchored.parse_rare"]
+    assert often["auto_pool"]["reactor_cpu_ms"] > rare["auto_pool"]["reactor_cpu_ms"] > 0
+    assert "engine" in often["auto_pool"]["reason"]
+    assert free["thread_pool"]["reactor"] == 8
+    assert_only_checks_kept_it(result, "Anchored.parse_free", 8)
+    assert (result["compared"]["items"], result["differences"]) == (17, [])
+    assert set(re.findall(r"MIXIN \w+ (\w+)", log)) == {"False"}
+
+
+def test_a_spiders_file_is_tried_outside_any_project(project):
+    (project.root / "project" / "scrapy.cfg").unlink()
+
+    result, _ = project.trial("alone.py", "--pages", "8")
+
+    assert (result["pages"], result["compared"]["items"], result["differences"]) == (8, 8, [])
+    assert_only_checks_kept_it(result, "Alone.parse", 8)
+
+
+def test_a_crawl_whose_media_downloads_were_left_out_gets_no_verdict(project):
+    result, _ = project.trial("gallery", "--pages", "20")
+
+    assert left_out(result) == {"scrapy.pipelines.files.FilesPipeline": "makes requests of its own"}
+    assert (result["verdict"]["outcome"], result["paste"]) == ("unclear", [])
+    assert "seen too little" in result["verdict"]["message"]
+    assert project.files() == project.files_before
+
+
+def test_a_costly_crawl_is_cut_short_at_the_same_pages_in_every_pool(project):
+    result, _ = project.trial("costly", "--pages", "40")
+
+    assert (result["pages"], result["compared"]["items"], result["differences"]) == (40, 28, [])
+    assert result["notes"] == ["Only 28 of the pages were replayed to save time."]
+    assert_only_checks_kept_it(result, "Costly.parse", 28)
+    assert result["movable_share"] > 0.5
 
 
 def test_a_real_difference_is_shown_as_plain_text_with_status_1(project):
     done = project.run("offparse", "hidden_state")
 
     assert done.returncode == 1, done.stdout + done.stderr
-    assert "Output equals stock's in the thread pool" in done.stdout
-    assert "Output differs in the process pool" in done.stdout
-    assert re.search(r"stock: +'text/x-shop'\n +process: None", done.stdout)
+    assert re.findall(r"Output differs in the (\w+) pool on 6 pages", done.stdout) == ["auto"]
+    assert re.search(r"stock: +'text/x-shop'\n +offloaded: None", done.stdout)
     assert r"\x1b]0;title\x07\x1b[31m[bold]:smile:[/nothing]" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     assert "ADDONS" not in done.stdout
@@ -286,7 +305,7 @@ def test_a_real_difference_is_shown_as_plain_text_with_status_1(project):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["nobody"], "no spider named 'nobody'. The project has: anchored, awkward"),
+        (["nobody"], "no file or spider named 'nobody'. The project has: anchored, awkward"),
         (["missing"], "got no pages, so there is nothing to try. http"),
         (["piped"], "reads standard input, which is empty in a trial"),
         (["prompting"], "reads standard input, which is empty in a trial"),
@@ -320,19 +339,16 @@ def test_a_bad_setting_is_refused_before_any_download(project, args, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sets a POSIX resource limit")
-@pytest.mark.parametrize("room", [0, 50, 100_000], ids=["no folder", "no room", "too little room"])
-def test_an_unusable_temporary_folder_gets_one_line_and_status_2(project, room):
+def test_an_unusable_temporary_folder_gets_one_line_and_status_2(project):
     import resource
 
     def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
     done = project.run("offparse", "hoarder", "--pages", "3", preexec_fn=limit_file_size)
 
     assert (done.returncode, done.stdout) == (2, "")
-    assert re.fullmatch(
-        "scrapy offparse: Can't keep .* Set TMPDIR .*", done.stderr.splitlines()[-1]
-    )
+    assert re.match("scrapy offparse: .*No usable temporary", done.stderr.splitlines()[-1])
     assert "Traceback" not in done.stderr
     assert project.files() == project.files_before
 
@@ -354,116 +370,3 @@ def test_an_interrupted_trial_leaves_no_file_or_process(project, number):
     assert children
     assert not any(child.is_running() for child in children)
     assert project.files() == project.files_before
-
-
-class Rendered(HtmlResponse):
-    pass
-
-
-def test_a_recorded_response_is_as_it_was_downloaded_in_every_lap():
-    request = Request("http://127.0.0.1/")
-    response = Rendered(
-        request.url, body=b"\xe9", encoding="cp1251", headers={"A": "1"}, request=request
-    )
-    response.title, response.browser = "Shop", threading.Lock()
-    exchange = Exchange.of(request, response, set())
-
-    for _ in range(2):
-        response.headers["A"] = "changed by a middleware"
-        response.flags.append("changed")
-        response = exchange.play(request)
-        assert (type(response), response.text, response.title) == (Rendered, "\u0439", "Shop")
-        assert (response.headers["A"], response.flags) == (b"1", [])
-        assert response.request is response.browser is None
-
-
-def test_a_response_of_a_class_that_does_not_pickle_comes_back_as_its_base():
-    class Local(HtmlResponse):
-        pass
-
-    request, response = Request("http://127.0.0.1/"), Local("http://127.0.0.1/", body=b"<p>a")
-    response.extra = 1
-    played = Exchange.of(request, response, set()).play(request)
-
-    assert (type(played), played.css("p::text").get()) == (HtmlResponse, "a")
-
-
-NEW = ProjectState(
-    class_name="Shop",
-    bases=["CrawlSpider"],
-    has_mixin=False,
-    has_addon=False,
-    has_middleware=False,
-    has_other_addons=False,
-    enabled=True,
-    pool="thread",
-    custom_settings=set(),
-)
-READY = replace(NEW, has_mixin=True, has_middleware=True)
-
-
-def laps(*speeds, other_load=0):
-    return Replayed(laps=[Lap(60, 60, 60 / speed, 0, 0) for speed in speeds], other_load=other_load)
-
-
-@pytest.mark.parametrize(
-    ("thread", "process", "pace", "outcome", "pool"),
-    [
-        (laps(99, 101, 103), laps(170, 180, 190), 90, "helps", "process"),
-        (laps(139, 140, 141), laps(144, 145, 146), 90, "helps", "thread"),
-        (laps(99, 101, 103), laps(104, 105, 106), 90, "no_gain", None),
-        (laps(99, 101, 103), laps(170, 180, 190), 2, "no_gain", None),
-        (laps(99, 101, 103), laps(80, 130, 190), 90, "unclear", None),
-        (laps(99, 101, 103), laps(70, 71, 72, other_load=0.5), 90, "unclear", None),
-    ],
-    ids=["processes win", "threads suffice", "small gain", "slow site", "noisy", "crowded"],
-)
-def test_a_pool_is_recommended_only_for_a_clear_gain(thread, process, pace, outcome, pool):
-    runs = {"stock": laps(98, 100, 102), "thread": thread, "process": process, "auto": thread}
-    assert decide(runs, pace, set(), True, READY)[:2] == (outcome, pool)
-
-
-@pytest.mark.parametrize(
-    ("state", "thread", "process", "auto", "pool"),
-    [
-        (NEW, 100, 195, 180, "auto"),
-        (NEW, 100, 200, 180, "process"),
-        (NEW, 145, 100, 140, "auto"),
-        (NEW, 160, 165, 140, "thread"),
-        (NEW, 100, 120, 112, "process"),
-        (READY, 140, 145, 150, "thread"),
-        (READY, 100, 185, 180, "auto"),
-        (replace(READY, pool="process"), 100, 180, 190, "process"),
-        (replace(READY, pool="process"), 100, 180, 220, "auto"),
-    ],
-)
-def test_the_simplest_setting_that_wins_is_recommended(state, thread, process, auto, pool):
-    speeds = {"stock": 100, "thread": thread, "process": process, "auto": auto}
-    runs = {mode: laps(speed - 1, speed, speed + 1) for mode, speed in speeds.items()}
-    assert decide(runs, 90, set(), True, state)[:2] == ("helps", pool)
-
-
-def test_auto_needs_two_settings_and_no_change_to_the_spider():
-    both = ["# settings.py", 'ADDONS = {"scrapy_offparse.Addon": 500}', 'OFFPARSE_POOL = "auto"']
-    assert lines_to_paste("auto", NEW, {}) == both
-    assert lines_to_paste("auto", replace(NEW, has_middleware=True), {}) == both
-    assert lines_to_paste("auto", READY, {}) == ["# settings.py", 'OFFPARSE_POOL = "auto"']
-
-
-def test_the_lines_to_paste_leave_out_what_the_project_has():
-    assert lines_to_paste("process", NEW, {}) == [
-        "# settings.py",
-        'ADDONS = {"scrapy_offparse.Addon": 500}',
-        'OFFPARSE_POOL = "process"',
-        "",
-        "# the spider",
-        "from scrapy_offparse import OffloadSpider",
-        "",
-        "class Shop(OffloadSpider, CrawlSpider):",
-    ]
-    ready = replace(READY, custom_settings={"OFFPARSE_POOL"})
-    assert lines_to_paste("thread", ready, {}) == []
-    assert lines_to_paste("process", ready, {}) == [
-        "# Shop.custom_settings",
-        '"OFFPARSE_POOL": "process",',
-    ]

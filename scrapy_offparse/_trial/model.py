@@ -1,182 +1,128 @@
-"""What the command and its child processes tell each other."""
+"""What the command and the processes of its crawls tell each other, and how two crawls compare."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
-STOCK = "stock"
-AUTO = "auto"
-POOLS = ("thread", "process", AUTO)
-PLACES = ("reactor", "thread", "process")
-
-# With fewer pages, the start and the end of a crawl outweigh its steady part.
+DOWNLOAD, STOCK, THREAD, AUTO = "download", "stock", "thread", "auto"
+# With fewer pages, a few odd ones decide the figures.
 ENOUGH_PAGES = 20
-# The field that marks an item that a pipeline has dropped.
+MAKES_REQUESTS = "makes requests of its own"
 DROPPED = "(dropped)"
-# The exit status of a child that can't write to the trial's folder, and so can't answer.
-CANNOT_WRITE = 74
 
-
-class Part(NamedTuple):
-    """What a share of the reactor's time goes to."""
-
-    kind: str
-    name: str
-
-
-CALLBACK, HOOK, PIPELINE = "callback", "spider_middleware", "pipeline"
-DOWNLOADS = Part("downloads", "Downloads")
-RULES = Part("rules", "Following rules")
-FEEDS = Part("feeds", "Feeds")
-LOGGING = Part("logging", "Logging")
-SCRAPY = Part("scrapy", "Scrapy itself")
-OURS = Part("offparse", "scrapy-offparse")
-
-
-class Stay(NamedTuple):
-    pages_in_pool: int
-    reason: str | None = None
-    way_out: str | None = None
-
-
-class LeftOut(NamedTuple):
-    kind: str
-    name: str
-    reason: str
-
-
-class StoppedError(Exception):
-    """A replay was about to act outside its process. The argument has the reason, by stage."""
+# What a share of the reactor's time goes to: its kind and name.
+Part = tuple[str, str]
+DOWNLOADS: Part = "downloads", "Downloads"
 
 
 class TrialError(Exception):
     """The trial can't go on, for a reason that the user should read."""
 
 
-class FolderError(TrialError):
-    """The temporary folder is unusable. The argument is the cause."""
-
-    def __str__(self) -> str:
-        return (
-            f"Can't keep the pages in a temporary folder: {self.args[0]}. "
-            "Set TMPDIR to a writable folder with free space."
-        )
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user asked for."""
-
+class CrawlSpec(NamedTuple):
     spider: str
     pages: int
     arguments: dict[str, str]
     settings: dict[str, str]
+    # The pipelines that earlier replays were stopped for, with the reason.
+    unsafe: dict[str, str]
+    tape: bytes = b""
+    mode: str = DOWNLOAD
+    # Replay only these pages. Under stock Scrapy, take them one at a time in this order.
+    only: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class CrawlSpec:
-    """One crawl: the recording, or a replay of it."""
-
-    options: Options
-    folder: Path
-    # None to record, else STOCK or a pool.
-    mode: str | None
-    # Take the pages one at a time in this order, and don't time the crawl.
-    order: list[int] | None = None
-    # The stages that earlier replays were stopped for, with the reason.
-    unsafe: dict[str, str] = field(default_factory=dict)
-    # The reactor's CPU time for a trip over the network.
-    wire_seconds: float = 0.0
-
-    @property
-    def stopped(self) -> Path:
-        return self.folder / "stopped"
-
-    @property
-    def recording(self) -> Path:
-        return self.folder / "recording"
-
-    @property
-    def answer(self) -> Path:
-        return self.folder / "answer"
-
-    @property
-    def progress(self) -> Path:
-        """A file that grows by a byte for each page."""
-        return self.folder / "progress"
-
-
-@dataclass(frozen=True)
-class ProjectState:
-    """How much of scrapy-offparse the project has already, leaving `-s` aside."""
-
-    class_name: str
-    bases: list[str]
-    has_mixin: bool
-    has_addon: bool
-    # By the add-on, or by an entry of its own.
-    has_middleware: bool
-    has_other_addons: bool
-    enabled: bool
-    pool: str
-    custom_settings: set[str]
-
-
-@dataclass
-class Recorded:
-    pages: int
-    size: int
-    # Pages a second once the download was under way.
-    pace: float | None
-    extensions_off: list[str]
-    wire_seconds: float
-    read_stdin: bool = False
-
-
-class FlatOutput(NamedTuple):
-    """An item, request or error, flattened so that it compares without its class at hand."""
-
-    kind: str
-    fields: dict[str, str]
-    # Of a request that the duplicate filter may drop.
-    fingerprint: bytes | None = None
-
-
-@dataclass
-class RecordedPage:
+class PageOutput(NamedTuple):
     url: str
     callback: str
-    outputs: list[FlatOutput] = field(default_factory=list)
-    # None if the response never reached the callback.
-    cpu_seconds: float | None = None
+    # Each "item", "request" and "error", as text by field.
+    outputs: dict[str, list[dict[str, str]]]
 
 
-class Lap(NamedTuple):
-    pages: int
-    # Those that came through the pipelines.
-    items: int
-    seconds: float
-    reactor_seconds: float
+class Timing(NamedTuple):
+    """Of a crawl after its warm-up. The first five are seconds for each page."""
+
+    elapsed: float
+    idle: float
+    reactor_cpu: float
+    other_cpu: float
+    parts: dict[Part, float]
     worst_stall: float
+    warm_up: float
+    memory: float
+    other_load: float
+    # What a fixed piece of work took meanwhile.
+    probe: float
+
+    def at_pace_of(self, other: Timing) -> Timing:
+        """A core's speed changes by the second, with its heat and what runs beside it."""
+        scale = other.probe / self.probe if self.probe and other.probe else 1
+        parts = {part: scale * seconds for part, seconds in self.parts.items()}
+        reactor, others = scale * self.reactor_cpu, scale * self.other_cpu
+        return self._replace(reactor_cpu=reactor, other_cpu=others, parts=parts)
 
 
 @dataclass
-class Replayed:
-    # In the order in which their callbacks finished.
-    pages: dict[int, RecordedPage] = field(default_factory=dict)
-    first_lap: Lap | None = None
-    laps: list[Lap] = field(default_factory=list)
-    # For each callback, the calls in each of PLACES and the reason for those on the reactor.
+class Crawled:
+    # By number, in the order in which their callbacks finished.
+    pages: dict[int, PageOutput] = field(default_factory=dict)
+    # For each response that reached a callback: that callback's name.
+    calls: list[str] = field(default_factory=list)
+    size: int = 0
+    requests: int = 0
+    timing: Timing | None = None
+    left_out: list[dict[str, str]] = field(default_factory=list)
+    was_cut_short: bool = False
+    # Only a pool has these: where each callback ran, and why each part stayed.
     placement: dict[str, dict[str, Any]] = field(default_factory=dict)
+    stays: dict[str, dict[str, Any]] = field(default_factory=dict)
     stats: dict[str, Any] = field(default_factory=dict)
-    # The fingerprints that got past the duplicate filter in the first lap.
-    scheduled: set[bytes] = field(default_factory=set)
-    sifted_per_page: float = 0.0
-    shares: dict[Part, float] = field(default_factory=dict)
-    stays: dict[Part, Stay] = field(default_factory=dict)
-    left_out: list[LeftOut] = field(default_factory=list)
-    peak_memory: int = 0
-    # The share of the machine's CPU time that went to other programs meanwhile.
-    other_load: float = 0.0
+    workers: int = 1
+    # Only the download has these: the recording, and the lines that the project lacks for a pool.
+    tape: bytes = b""
+    paste: dict[str, list[str]] = field(default_factory=dict)
+
+    def all(self, kind: str) -> list[dict[str, str]]:
+        return [output for page in self.pages.values() for output in page.outputs[kind]]
+
+
+class Difference(NamedTuple):
+    url: str
+    callback: str
+    kind: str
+    # Counted from 1 among the page's outputs of that kind.
+    position: int | None
+    # None if a whole output or page is missing or extra.
+    field: str | None
+    stock: str | None
+    offloaded: str | None
+
+    @property
+    def topic(self) -> tuple[str, str, str]:
+        """The same for this field on every page, and at every index of a list."""
+        return self.callback, self.kind, re.sub(r"\[\d+\]", "[]", self.field or "")
+
+
+def compare(stock: Crawled, other: Crawled) -> Iterator[Difference]:
+    # Which of two equal items a pipeline drops is a matter of timing, but not how many.
+    drops = {sum(DROPPED in item for item in run.all("item")) for run in (stock, other)}
+    for number in sorted(stock.pages.keys() & other.pages.keys()):
+        page, theirs = stock.pages[number], other.pages[number].outputs
+        for kind in ("error", "item", "request"):
+            where = page.url, page.callback, kind
+            for position, (a, b) in enumerate(zip_longest(page.outputs[kind], theirs[kind]), 1):
+                if a is None or b is None:
+                    texts = (None if output is None else str(output) for output in (a, b))
+                    yield Difference(*where, position, None, *texts)
+                elif len(drops) > 1 or (DROPPED in a) == (DROPPED in b):
+                    for name in (name for name in a | b if a.get(name) != b.get(name)):
+                        yield Difference(*where, position, name, a.get(name), b.get(name))
+    # Last, because a missing page is usually the effect of a missing request.
+    for number in sorted(stock.pages.keys() ^ other.pages.keys()):
+        page = stock.pages.get(number) or other.pages[number]
+        states = ("crawled", None) if number in stock.pages else (None, "crawled")
+        yield Difference(page.url, page.callback, "page", None, None, *states)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
+import signal
 import sys
+from contextlib import ExitStack
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
@@ -12,20 +14,20 @@ from scrapy.utils.conf import arglist_to_dict, feed_process_params_from_cli
 
 
 class Command(ScrapyCommand):
-    requires_project = True
+    requires_project = False
     # Every crawl runs in a child process; one here would open the project's log file.
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "[options] <spider>"
+        return "[options] <spider or spider's file>"
 
     def short_desc(self) -> str:
         return "Find out whether scrapy-offparse speeds a spider up, with the same output"
 
     def long_desc(self) -> str:
         return (
-            "Download some pages once, replay them offline under stock Scrapy and with each "
-            "OFFPARSE_POOL (thread, process and auto), and compare speed and output. It shows "
+            "Download some pages once, replay them offline under stock Scrapy, with the "
+            "default pool and with workers, and compare speed and output. It shows "
             "where the reactor's time goes. Pipelines that write or connect are left out and feeds "
             "are discarded, but callbacks and the spider's closed() run several times. "
             "The exit status is 1 if the output differs, and 2 if the trial could not run."
@@ -74,17 +76,28 @@ class Command(ScrapyCommand):
         if opts.loglevel:
             settings["LOG_LEVEL"] = opts.loglevel
 
-        from scrapy_offparse._trial import report, trial
-        from scrapy_offparse._trial.model import Options, TrialError
+        from scrapy_offparse._trial import session, verdict
+        from scrapy_offparse._trial.model import CrawlSpec, TrialError
 
+        print(
+            "Callbacks and middlewares will run several times for each page, and the spider's "
+            "closed() is called several times, with trial data. "
+            "Pipelines that write or connect are left out, and feeds are discarded.",
+            file=sys.stderr,
+        )
+        # Unwind on a kill or a closed terminal as on Ctrl-C, unless nohup has the signal ignored.
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
         try:
-            result = trial.run(
-                Options(args[0], opts.pages, arguments, settings),
-                log_file=opts.logfile,
-                show_log=bool(opts.loglevel) and not opts.logfile,
-            )
-        except TrialError as error:
-            print(f"scrapy offparse: {report.printable(str(error))}", file=sys.stderr)
+            with ExitStack() as stack:
+                log = sys.stderr if opts.loglevel else None
+                if opts.logfile:
+                    log = stack.enter_context(open(opts.logfile, "a", encoding="utf-8"))
+                result = session.run(CrawlSpec(args[0], opts.pages, arguments, settings, {}), log)
+        except (TrialError, OSError) as error:
+            message = verdict.printable(str(error), keep="\n")
+            print(f"scrapy offparse: {message}", file=sys.stderr)
             self.exitcode = 2
         except KeyboardInterrupt:
             print("scrapy offparse: interrupted", file=sys.stderr)
@@ -93,7 +106,7 @@ class Command(ScrapyCommand):
             if opts.json:
                 print(json.dumps(result, indent=2))
             else:
-                report.show(result)
+                verdict.show(result)
             self.exitcode = 1 if result["differences"] else 0
 
 

@@ -1,3 +1,5 @@
+import gc
+import importlib
 import sqlite3
 import time
 from contextlib import suppress
@@ -9,15 +11,35 @@ from scrapy.exporters import JsonLinesItemExporter
 from scrapy_offparse import on_reactor
 
 
+def work():
+    """Enough to show in the report."""
+    return sum(number * number for number in range(400_000))
+
+
 class Stamp:
     async def process_spider_output(self, response, result):
+        work()
         async for output in result:
             yield {**output, "url": response.url} if isinstance(output, dict) else output
 
 
 class Clean:
     def process_item(self, item):
+        work()
         return {**item, "title": item["title"].upper()}
+
+
+class Collects:
+    """A full collection, as any allocation may set off, runs the package's collector."""
+
+    def close_spider(self):
+        gc.collect()
+        gc.get_objects()
+
+
+class ByName:
+    def __init__(self):
+        self.store = importlib.import_module("trial_shop.by_name").Store()
 
 
 class Unique:
@@ -47,17 +69,18 @@ class Database:
 
 class Last:
     def process_item(self, item):
+        work()
         return item
 
 
 class Rare:
-    """Gets to its write only after the first lap."""
+    """Gets to its write only on the last page."""
 
     count = 0
 
     def process_item(self, item):
         self.count += 1
-        if self.count == 8:
+        if self.count == 6:
             with suppress(BaseException):
                 Path("kept.txt").write_text("")
         return item
@@ -76,16 +99,15 @@ class ThroughTheSpider:
         return pipeline
 
     def process_item(self, item):
-        self.crawler.spider.journal.write(b"item")
+        self.crawler.spider.journal.writelines([b"item"])
         return item
 
 
 class Slow:
     @on_reactor
     def process_item(self, item):
-        end = time.perf_counter() + 0.08
-        while time.perf_counter() < end:
-            pass
+        for _ in range(5):
+            work()
         return item
 
 

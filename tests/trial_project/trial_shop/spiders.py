@@ -10,6 +10,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse import OffloadSpider
+from trial_shop.pipelines import work
 
 
 class OwnConnection:
@@ -113,10 +114,11 @@ class Anchored(Spider):
     name = "anchored"
 
     async def start(self):
-        yield Request(f"{self.site}/page/rare", self.parse_rare)
         for number in range(8):
             yield Request(f"{self.site}/page/often{number}", self.parse_often)
             yield Request(f"{self.site}/page/free{number}", self.parse_free)
+            if number == 4:
+                yield Request(f"{self.site}/page/rare", self.parse_rare)
 
     def parse_rare(self, response):
         yield {"running": self.crawler.engine.running, "sum": sum(range(2_000_000))}
@@ -153,6 +155,7 @@ class Stocked(Spider):
 
     def parse(self, response):
         yield {"title": response.css("h1::text").get()}
+        work()
         yield {"title": "on every page"}
         yield from response.follow_all(css="a")
 
@@ -166,6 +169,8 @@ class Sly(Stocked):
             "trial_shop.pipelines.AtClose": 3,
             "trial_shop.pipelines.ThroughTheSpider": 4,
             "trial_shop.at_import.Pipeline": 5,
+            "trial_shop.pipelines.Collects": 6,
+            "trial_shop.pipelines.ByName": 7,
         }
     }
 
@@ -182,6 +187,26 @@ class Held(Stocked):
     def parse(self, response):
         yield {"title": response.url}
         yield from response.follow_all(f"/page/plain{number}" for number in range(25))
+
+
+class Gallery(Stocked):
+    name = "gallery"
+    custom_settings = {
+        "FILES_STORE": "files",
+        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+    }
+
+
+class Costly(Stocked):
+    name = "costly"
+    custom_settings = {}
+
+    def parse(self, response):
+        end = time.thread_time() + 0.16
+        while time.thread_time() < end:
+            sum(range(50_000))
+        yield {"title": response.url}
+        yield from response.follow_all(f"/page/plain{number}" for number in range(45))
 
 
 class HiddenState(OffloadSpider):

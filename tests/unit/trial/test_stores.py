@@ -10,7 +10,7 @@ from scrapy import Spider
 from scrapy.pipelines.files import FilesPipeline
 from twisted.internet.threads import deferToThread
 
-from scrapy_offparse._trial.unseen import Reading
+from scrapy_offparse._trial.stores import Reading
 
 
 class Pure:
@@ -55,19 +55,19 @@ class UsesTheSpiders:
         (ThroughAHelper, "uses shelve"),
         (ImportsLate, "uses dbm"),
         (Defers, "uses twisted.internet.threads"),
-        (WritesATree, "may use a file through lxml"),
-        (FilesPipeline, "uses scrapy.pipelines.files"),
+        (WritesATree, "may write a file"),
+        (FilesPipeline, "makes requests of its own"),
     ],
 )
 def test_a_way_out_that_no_audit_event_shows_is_found(pipeline, words):
-    assert words in Reading([pipeline], None).objection
+    assert words in Reading(pipeline, (), None).objection
 
 
 def test_what_the_spider_has_opened_counts_only_for_a_pipeline_that_names_it(tmp_path):
     spider = Spider("shop")
     with (tmp_path / "a").open("w") as file, closing(sqlite3.connect(":memory:")) as database:
         for spider.sink in (file, [file.write], csv.DictWriter(file, []), database.cursor()):
-            assert "other code has opened" in Reading([UsesTheSpiders], spider).objection
-            assert Reading([Pure], spider).objection is None
+            assert "other code has opened" in Reading(UsesTheSpiders, (), spider).objection
+            assert Reading(Pure, (), spider).objection is None
     spider.sink = set()
-    assert Reading([UsesTheSpiders], spider).objection is None
+    assert Reading(UsesTheSpiders, (), spider).objection is None

@@ -1,0 +1,6 @@
+import dbm
+
+
+class Store:
+    def open(self):
+        return dbm.open("items", "c")
