@@ -15,6 +15,7 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy_offparse import _machine, _setup, _stages
 from scrapy_offparse._callbacks.functions import Functions
 from scrapy_offparse._callbacks.pipelines import Pipelines
+from scrapy_offparse._callbacks.thread_stats import ThreadSafeStats
 from scrapy_offparse._compat import (
     decompression,
     engine,
@@ -32,7 +33,6 @@ from scrapy_offparse._savings.item_tasks import ItemTasks
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trees.downloads import DownloadHooks
 from scrapy_offparse._trees.prebuilding import Trees
-from scrapy_offparse._trees.threads import ThreadSafeStats
 
 if TYPE_CHECKING:
     from scrapy_offparse._workers.dispatcher import Dispatcher

@@ -5,11 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -21,7 +19,6 @@ from twisted.internet.threads import deferToThreadPool
 from twisted.python.threadpool import ThreadPool
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._guards.output import effects, stat_calls
 from scrapy_offparse._stats import Reporter
 
 _T = TypeVar("_T")
@@ -36,6 +33,10 @@ class _CurrentJob(threading.local):
 
 
 _job = _CurrentJob()
+
+
+def is_in_job() -> bool:
+    return _job.running
 
 
 class Loop:
@@ -140,62 +141,3 @@ class _Task:
         if (error := self._outcome.pop()) is not None:
             raise error
         return self._outcome.pop()
-
-
-class ThreadSafeStats:
-    """Stands for the stats collector, and makes calls from a pool job happen on the reactor."""
-
-    def __init__(self, stats: Any, loop: Loop) -> None:
-        vars(self)["_offparse_stats"] = stats
-        for name in stat_calls.BEFORE_SPIDER:
-            vars(self)[name] = _on_reactor(loop, name, getattr(stats, name))
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._offparse_stats)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._offparse_stats, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        vars(self).pop(name, None)
-        setattr(self._offparse_stats, name, value)
-
-    def __str__(self) -> str:
-        return str(self._offparse_stats)
-
-
-def _on_reactor(loop: Loop, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    before_spider = stat_calls.BEFORE_SPIDER[name]
-
-    # Scrapy itself comes through here several times for every link.
-    def call(*args: Any, **kwargs: Any) -> Any:
-        warns = "spider" in kwargs or len(args) > before_spider
-        if not warns and not _job.running:
-            return method(*args, **kwargs)
-        bound = partial(method, *args, **kwargs)
-        if warns:
-            caller = sys._getframe(1)
-            bound = partial(effects.call_from, bound, caller.f_code.co_filename, caller.f_lineno)
-        if not _job.running:
-            return bound()
-        if name in stat_calls.METHODS and not (warns and effects.are_warnings_errors()):
-            return loop.callFromThread(bound)
-        return _ask(loop, bound, copies=name == "get_stats")
-
-    return call
-
-
-def _ask(loop: Loop, call: partial[Any], *, copies: bool) -> Any:
-    answer: Future[Any] = Future()
-
-    def respond() -> None:
-        try:
-            result = call()
-            # The reactor goes on adding keys to the dict that get_stats() returns.
-            answer.set_result(dict(result) if copies else result)
-        except Exception as error:  # raised again in the thread that asked
-            answer.set_exception(error)
-
-    loop.callFromThread(respond)
-    return answer.result()
