@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
@@ -15,13 +15,14 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy_offparse import _machine, _setup, _stages
 from scrapy_offparse._callbacks.functions import Functions
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._callbacks.thread_stats import ThreadSafeStats
+from scrapy_offparse._callbacks.thread_stats import thread_safe
 from scrapy_offparse._compat import (
     decompression,
     engine,
     http,
     output,
     parts,
+    requests,
     runtime,
     scheduling,
     scraper,
@@ -45,6 +46,7 @@ class Assembly:
         config = self._config = Config.from_settings(crawler.settings)
         if not parts.passes("scrapy-offparse", http.self_test, spiders.self_test):
             raise NotConfigured
+        http.parses_bytes()  # its trial makes a selector, which no thread may
         self._crawler = crawler
         reporter = self.reporter = Reporter(crawler)
         self._moves_callbacks = _setup.takes_callbacks(crawler, config, reporter)
@@ -56,8 +58,7 @@ class Assembly:
         self._workers: Dispatcher | None = None
         self._has_started = self._is_closed = False
         if _setup.has_mixin(crawler):
-            guarded: Any = ThreadSafeStats(crawler.stats, trees.threads.loop)
-            crawler.stats = guarded
+            crawler.stats = thread_safe(crawler.stats, trees.threads.loop)
         crawler.signals.connect(self._open, signals.spider_opened)
         crawler.signals.connect(self._sum_up, signals.spider_closed)
         crawler.signals.connect(self._note_start, signals.engine_started)
@@ -65,7 +66,8 @@ class Assembly:
 
     async def _open(self, spider: Spider) -> None:
         config, crawler = self._config, self._crawler
-        knows_order = not is_asyncio_available() or await output.reads_ahead_as_known()
+        intake = await output.intake(crawler) if is_asyncio_available() else None
+        knows_order = bool(intake) or not is_asyncio_available()
         if parts.passes("Quick decompression", partial(decompression.self_test, crawler)):
             decompression.speed_up(crawler)
         parts.passes(
@@ -74,28 +76,30 @@ class Assembly:
         if not _machine.has_addresses_for(2 * config.threads):
             self._trees.threads.give_up("the address space is capped too tightly")
         needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test
-        tests = [partial(test, crawler) for test in needed]
+        tests = [partial(requests.ids_self_test), *(partial(test, crawler) for test in needed)]
         is_wanted = self._moves_callbacks or isinstance(spider, CrawlSpider | SitemapSpider)
         if is_wanted and parts.passes("Moving callbacks", parts.scrapy_is_tested, *tests):
-            self._take_callbacks(spider, knows_order=knows_order)
+            self._take_callbacks(spider, intake)
         collector.freeze(self)
         self.reporter.say(logging.INFO, "%s", self._what_is_on())
 
     def _spare_tasks(self) -> bool:
         """False if this Scrapy is not as we know it."""
         crawler = self._crawler
-        if is_asyncio_available() and output.is_replaceable(crawler):
+        has_idle_tasks = is_asyncio_available() and not output.starts_tasks_on_demand()
+        if has_idle_tasks and output.is_replaceable(crawler):
             if not output.self_test(crawler):
                 return False
             ItemTasks(crawler, scraper.item_hooks(crawler))
         return True
 
-    def _take_callbacks(self, spider: Spider, *, knows_order: bool) -> None:
+    def _take_callbacks(self, spider: Spider, intake: output.Intake | None) -> None:
         from scrapy_offparse._callbacks.pages import Pages
         from scrapy_offparse._links.rules import Rules
 
         config, crawler, reporter, trees = self._config, self._crawler, self.reporter, self._trees
         rules = Rules(spider, config, trees, reporter)
+        knows_order = bool(intake) or not is_asyncio_available()
         tests = (lambda: knows_order), partial(scraper.processor_self_test, crawler)
         can_skip = self._moves_callbacks and parts.passes("Moving pipelines", *tests)
         stages = _stages.pipelines_of(crawler) if can_skip else ()
@@ -113,9 +117,7 @@ class Assembly:
         if has_workers:
             from scrapy_offparse._workers.dispatcher import Dispatcher
 
-            self._workers = Dispatcher(
-                config, trees, pipelines, rules.delivery, reporter, knows_order=knows_order
-            )
+            self._workers = Dispatcher(config, trees, pipelines, rules.delivery, reporter, intake)
             self.functions.in_worker = self._workers.call
         pages = Pages(spider, config, trees, rules, self._workers, reporter)
         self.downloads.is_likely_to_leave = pages.is_likely_to_leave

@@ -13,8 +13,8 @@ from scrapy import Request
 from scrapy_offparse.errors import OffparseError
 
 Effect = tuple[Callable[..., object], tuple[Any, ...]]
-Row = tuple[int, str, dict[str, Any], tuple[str, ...], bytes | None, str | None]
-"""A request to be: its model's index, URL, meta, the keys of lxml's texts, fingerprint and host."""
+Row = tuple[int, str, dict[str, Any], tuple[str, ...], bytes | None, str | None, int | None]
+"""A request to be: its model's index, URL, meta, keys of lxml's texts, fingerprint, host and id."""
 
 
 class Processed(NamedTuple):

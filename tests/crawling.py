@@ -23,6 +23,8 @@ FORKS = sys.platform == "linux"
 SHIPPED = {"OFFPARSE_MIN_SIZE": None, "OFFPARSE_WORKERS": None, "WITNESS_REQUESTS": False}
 """The default settings, with nothing that would switch sifting off."""
 POOLS = ("thread", "process")
+IS_NEWER = scrapy.version_info >= (2, 20)
+"""It starts tasks on demand, frees a response at once, and parses UTF-8 from the bytes."""
 _POLL = "SelectReactor" if sys.platform == "win32" else "PollReactor"
 REACTORS = {
     "asyncio": {},

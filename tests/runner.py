@@ -26,7 +26,7 @@ VOLATILE_META = ("download_latency", "download_slot", "download_timeout")
 class Witness(logging.Handler):
     def __init__(self, crawler, file):
         super().__init__()
-        self.crawler, self.file = crawler, file
+        self.crawler, self.file, self.by_id = crawler, file, {}
         names = ["item_scraped", "spider_error", "engine_stopped"]
         for name in names + ["request_scheduled"] * crawler.settings.getbool(
             "WITNESS_REQUESTS", True
@@ -41,6 +41,9 @@ class Witness(logging.Handler):
 
     def request_scheduled(self, request):
         fields = {name: getattr(request, name) for name in request.attributes}
+        if "parent_id" in fields:  # ids differ from run to run, and what they stand for doesn't
+            assert self.by_id.setdefault(request.id, request.url) == request.url
+            fields["parent_id"] = self.by_id.get(request.parent_id, request.parent_id and "unseen")
         extras = getattr(request, "__dict__", {}).items()
         fields.update(
             {k: v for k, v in extras if not k.startswith("_")}, cls=type(request).__name__

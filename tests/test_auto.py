@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.crawling import beside_stock, crawl, like_stock
+from tests.crawling import IS_NEWER, beside_stock, crawl, like_stock
 from tests.spiders import kinds
 from tests.spiders.common import Titles
 from tests.spiders.costs import (
@@ -157,7 +157,8 @@ def test_idle_item_tasks_are_spared_and_a_waiting_pipeline_cannot_tell(site):
     stock, ours = beside_stock(Several, "auto", start_urls=site.pages(6), **options)
     assert ours.output() == stock.output()
     assert len(ours.items) == 30 and ours.places() == {"process"}
-    assert ours.stats["most_tasks"] < 60 < stock.stats["most_tasks"]
+    assert ours.stats["most_tasks"] < 60
+    assert stock.stats["most_tasks"] > 60 or IS_NEWER
 
 
 @pytest.mark.parametrize(

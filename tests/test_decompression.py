@@ -40,7 +40,7 @@ class Unzipped(scrapy.Spider):
             yield scrapy.Request(url, errback=self.failed)
 
     def parse(self, response):
-        headers = sorted(response.headers.to_unicode_dict())
+        headers = sorted(map(bytes.decode, response.headers))
         yield {"url": response.url, "as": [type(response).__name__, response.body.hex(), headers]}
 
     def failed(self, failure):
@@ -48,7 +48,7 @@ class Unzipped(scrapy.Spider):
 
     def closed(self, reason):
         hooks = self.crawler.engine.downloader.middleware.methods["process_response"]
-        self.crawler.stats.set_value("hooks", [type(h.__self__).__qualname__ for h in hooks])
+        self.crawler.stats.set_value("hooks", [type(h.__self__).__qualname__ for h in hooks if h])
 
 
 @pytest.fixture(scope="module")

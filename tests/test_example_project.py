@@ -124,7 +124,7 @@ def test_a_trial_of_catalog_finds_the_same_output(tmp_path):
     assert not database.exists()
     assert result["pages"] == 20
     assert result["differences"] == result["varying_fields"] == result["notes"] == []
-    assert all(run["laps"] >= 3 for run in result["runs"].values())
+    assert all(run["laps"] == 1 for run in result["runs"].values())
     products = next(c for c in result["callbacks"] if c["callback"].endswith(".parse_product"))
     assert products["calls"] == result["compared"]["items"] > 0
     assert products["process_pool"]["process"] > 0

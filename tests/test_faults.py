@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from tests.crawling import Crawl, crawl, is_gone, like_stock, wait_until
+from tests.crawling import IS_NEWER, Crawl, crawl, is_gone, like_stock, wait_until
 from tests.spiders.common import Titles
 from tests.spiders.faults import BAD_PAGE, Faulty, Flaky, Follower, Leaky, Overdue, Unruly
 
@@ -182,6 +182,9 @@ def test_no_worker_outlives_the_crawl(site, pool, forks, ending):
             os.killpg(running.process.pid, signal.SIGINT)
             wait_until(lambda: "Closing spider" in running.so_far().stderr)
             os.killpg(running.process.pid, signal.SIGINT)
+            if IS_NEWER:  # which first tries to stop faster
+                wait_until(lambda: "twice" in running.so_far().stderr)
+                os.killpg(running.process.pid, signal.SIGINT)
         running.result(status=None)
         wait_until(lambda: all(map(is_gone, workers)), seconds=2)
 

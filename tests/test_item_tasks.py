@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.crawling import POOLS, Crawl, beside_stock, like_stock
+from tests.crawling import IS_NEWER, POOLS, Crawl, beside_stock, like_stock
 from tests.spiders.schedule import Batched, ResetsLater, Scheduled
 
+has_idle_tasks = pytest.mark.skipif(IS_NEWER, reason="this Scrapy has no tasks to spare")
 QUIET = {"WITNESS_REQUESTS": False}
 
 
@@ -18,7 +19,8 @@ def test_steps_come_in_stocks_order(at_once, pool):
     stock, ours = beside_stock(Scheduled, pool, **settings, **QUIET)
     assert len(stock.stats["user/steps"]) > 500
     assert ours.output() == stock.output()
-    assert ours.stats["most_tasks"] < min(stock.stats["most_tasks"] + 1, 20)
+    assert ours.stats["most_tasks"] <= stock.stats["most_tasks"]
+    assert ours.stats["most_tasks"] < 20 or IS_NEWER
 
 
 def test_a_pipeline_that_waits_keeps_stocks_order():
@@ -37,6 +39,7 @@ def test_a_receiver_keeps_its_context_while_it_waits():
     assert like_stock(ResetsLater, "thread").stats["user/reset"] == 6
 
 
+@has_idle_tasks
 @pytest.mark.parametrize("at_once", [3, 100])
 def test_a_base_exception_costs_one_item_and_one_taker(at_once):
     settings = {"ITEM_PIPELINES": pipelines("Sorts", "Aborts"), "CONCURRENT_ITEMS": at_once}

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 from scrapy.core.downloader import Downloader
 
-from tests.crawling import POOLS, crawl
+from tests.crawling import IS_NEWER, POOLS, crawl
 from tests.spiders.faults import Burner, Resolver, Slow
 
 pytestmark = pytest.mark.slow
 needs_unlimited_concurrency = pytest.mark.skipif(
-    Downloader.needs_backout(SimpleNamespace(total_concurrency=0, active=())),
+    not IS_NEWER and Downloader.needs_backout(SimpleNamespace(total_concurrency=0, active=())),
     reason="this Scrapy downloads nothing with CONCURRENT_REQUESTS=0",
 )
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import scrapy
 
-from tests.crawling import beside_stock
+from tests.crawling import IS_NEWER, beside_stock
 from tests.exactness.spiders.base import Component
 from tests.spiders.common import item, number
 from tests.test_scrapy_names import (
@@ -53,6 +53,7 @@ class Fails(scrapy.Spider):
         yield {"failed": failure.request.url}
 
 
+@pytest.mark.skipif(IS_NEWER, reason="it has that change, which other tests meet")
 def test_output_that_has_no_response(changed):
     call = r"( +)output = await self.call_spider_async\(result, request\)\n"
     through_middlewares = (
@@ -83,7 +84,7 @@ def test_receivers_that_are_kept_elsewhere(changed):
     sender = r'setdefault\("sender", self.sender\)'
     ours, off = changed(Listens, "signalmanager.py", sender, 'setdefault("sender", self)')
     assert ours.stats["user/dropped"]
-    assert (places(ours), off) == ({"reactor"}, [CALLBACKS, TASKS])
+    assert (places(ours), off) == ({"reactor"}, [CALLBACKS, *[TASKS] * (not IS_NEWER)])
 
 
 class MarksDone(Component):
@@ -105,8 +106,9 @@ class StopsWhenDone(scrapy.Spider):
 
 
 def test_reading_less_far_ahead(changed):
-    ours, off = changed(StopsWhenDone, "utils/asyncio.py", r"count \* 2", "count")
-    assert (len(ours.items), places(ours), off) == (3 * 11, {"reactor"}, [PIPELINES, TASKS])
+    pattern = r"(?<=Queue\()count \* 2|(?<=Semaphore\()count"
+    ours, off = changed(StopsWhenDone, "utils/asyncio.py", pattern, "count - 1")
+    assert (len(ours.items), places(ours), off) == (3 * 10, {"reactor"}, [PIPELINES, TASKS])
 
 
 def test_a_scrapy_newer_than_any_tested(changed):

@@ -11,7 +11,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse import on_reactor
-from tests.crawling import ROOT, crawl
+from tests.crawling import IS_NEWER, ROOT, crawl
 from tests.spiders.common import item
 
 INSTALLED = Path(scrapy.__file__).parent
@@ -29,7 +29,6 @@ NAMES = {
     (CALLBACKS, TASKS, UNZIPPING): "methods",
     (PIPELINES, TASKS): "_parallel_asyncio",
     (TASKS,): "_process_spidermw_output_async _scrape _warn concurrent_items",
-    ("Serialising in workers",): "_kwargs _values csv_writer",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",
     (PACING,): "_slot active max_active_size nextcall slot",
@@ -47,6 +46,13 @@ NAMES = {
     """,
 }
 LOST = {name: parts for parts, names in NAMES.items() for name in names.split()}
+LOST |= dict.fromkeys(("_base_url", "_meta_refresh"), (EVERYTHING,))
+LOST |= dict.fromkeys(("_active_crawler", "_id", "_request_ids"), (CALLBACKS,))
+LOST["_max_active_size"] = (PACING,)
+if IS_NEWER:
+    LOST = {name: tuple({*parts} - {TASKS}) for name, parts in LOST.items()}
+    LOST.update(_parallel_asyncio=(PIPELINES, TASKS), middleware=(PACING, UNZIPPING))
+    LOST.update(max_active_size=(), slot=())
 # Elsewhere these words are the names of other things.
 ONLY_IN = {
     "_cookies": ("request/__init__.py", "_cookies"),
@@ -62,7 +68,7 @@ SETTINGS = {
     "URLLENGTH_LIMIT": 100,
 }
 PAGES = 7
-NOT_OF_SCRAPY = ("loops", "memory", "page_objects", "patches", "runtime")
+NOT_OF_SCRAPY = ("loops", "memory", "page_objects", "patches", "runtime", "sqlite")
 
 
 class Thorough(CrawlSpider):

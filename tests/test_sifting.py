@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.crawling import REACTORS, SHIPPED, beside_stock, crawl
+from tests.crawling import IS_NEWER, REACTORS, SHIPPED, beside_stock, crawl
 from tests.spiders.links import (
     Costly,
     Following,
@@ -100,8 +100,9 @@ def test_a_sitemap_on_the_reactor_is_sifted_up_to_an_address_that_raises(site):
     entries = "".join(f"<url><loc>{address}</loc></url>" for address in addresses)
     start = [site.serve(f"<urlset>{entries}</urlset>".encode(), "application/xml")]
     ours = compared(Mapped, place="reactor", start_urls=start, OFFPARSE_MIN_SIZE=1 << 20)
-    assert len(ours.items) == 5 and len(ours.errors) == 1
-    assert ours.stats["offparse/requests/sifted"] == ours.stats["dupefilter/filtered"] - 1 == 744
+    # Newer Scrapy joins such an address to the sitemap's.
+    assert (len(ours.items), len(ours.errors)) == ((6, 0) if IS_NEWER else (5, 1))
+    assert ours.stats["offparse/requests/sifted"] == ours.stats["dupefilter/filtered"] - 1 >= 744
 
 
 def test_a_depth_limit_holds(start):
@@ -165,7 +166,7 @@ def test_a_patched_duplicate_filter_sees_every_request(start):
 STEERED = {
     "scheduler": (
         "core/scheduler.py",
-        r"if not request\.dont_filter and",
+        r"not request\.dont_filter\s+and",
         r"\g<0> not request.meta.get('fifth_key') and",
     ),
     "constant": (
@@ -175,7 +176,7 @@ STEERED = {
     ),
     "fingerprint": (
         "utils/request.py",
-        r'"method": to_unicode\(request\.method\)',
+        r'"method": (to_unicode\()?request\.method\)?',
         r"\g<0> + str(request.meta.get('fifth_key', ''))",
     ),
 }

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.crawling import POOLS, beside_stock, crawl, like_stock
+from tests.crawling import IS_NEWER, POOLS, beside_stock, crawl, like_stock
 from tests.spiders.trees import Consumers, Editor, Lifetimes, Mending, NoTree, Trees
 
 TEXTS = {
@@ -166,7 +166,7 @@ def test_no_response_is_held_longer_than_under_stock(site, pool, selects):
     stock, ours = beside_stock(Lifetimes, pool, start_urls=site.pages(30), selects=selects)
     assert ours.stats["offparse/trees/built"] + ours.stats["offparse/callbacks/process"] == 30
     assert ours.stats["alive"] <= min(stock.stats["alive"], 1)
-    assert stock.stats["alive"] == 30 or not selects
+    assert stock.stats["alive"] == 30 or not selects or IS_NEWER
 
 
 def test_a_patch_to_parsel_holds_from_the_moment_it_is_made(site):

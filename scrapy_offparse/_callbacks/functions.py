@@ -9,6 +9,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.http import Response
 
+from scrapy_offparse._compat.http import size_of
 from scrapy_offparse._config import THREAD, Config
 from scrapy_offparse._recording import call_pipeline
 from scrapy_offparse._stages import LaterStage, Stage, describe, opted_out
@@ -40,7 +41,7 @@ class Functions:
             return result[0]
         if response:
             await self._trees.build(stage.key, response.request, response)
-        return await self._here(len(response.body) if response else 0, function, args, kwargs)
+        return await self._here(size_of(response), function, args, kwargs)
 
     async def process_item(self, stage: LaterStage, arguments: tuple[Any, ...]) -> Any:
         """For a pipeline that is marked ``@in_worker``."""

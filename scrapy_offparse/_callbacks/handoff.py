@@ -15,7 +15,7 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.utils.misc import warn_on_generator_with_return_value
 
-from scrapy_offparse._compat import engine, spiders
+from scrapy_offparse._compat import engine, requests, spiders
 from scrapy_offparse._reasons import Reason
 from scrapy_offparse._stages import Callback, find
 
@@ -28,6 +28,8 @@ class Page:
     response: Response
     late_depth: bool
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
+    request_id: int | None
+    """The parent of the requests that it yields, where Scrapy has ids."""
     reason: Reason | None = None
     """Why it runs on the reactor, once that is known."""
     plan: Any = None
@@ -59,9 +61,8 @@ class HandOff:
         if callback.key not in self._inspected:
             self._inspected.add(callback.key)
             warn_on_generator_with_return_value(self.spider, callback.entry)
-        return self._start(
-            Page(callback, response, self._sets_depth and "depth" not in request.meta)
-        )
+        late_depth = self._sets_depth and "depth" not in request.meta
+        return self._start(Page(callback, response, late_depth, requests.id_of(request)))
 
 
 class _Start(partial[Any]):

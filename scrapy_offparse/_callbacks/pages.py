@@ -13,7 +13,6 @@ from scrapy import Spider
 from scrapy.exceptions import ScrapyDeprecationWarning
 from scrapy.http import Response
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.spider import iterate_spider_output
 from twisted.internet.defer import Deferred
@@ -21,7 +20,7 @@ from twisted.internet.defer import Deferred
 from scrapy_offparse import _setup
 from scrapy_offparse._callbacks import in_thread
 from scrapy_offparse._callbacks.handoff import HandOff, Page
-from scrapy_offparse._compat import scraper
+from scrapy_offparse._compat import requests, scraper
 from scrapy_offparse._config import THREAD, Config
 from scrapy_offparse._links.rules import Rules
 from scrapy_offparse._marks import ON_REACTOR, is_async, mark_of
@@ -89,14 +88,14 @@ class Pages:
     async def _tell(self, response: Response, result: Any) -> Any:
         """Scrapy comes here next, in place of the spider middlewares, and reads what we return."""
         if (page := self._put_off.pop(response, None)) is None:
-            return await self._through_hooks(response, result)
+            return await self._to_hooks(response, result)
 
         # Send it, unless `_start` has decided against that. A refusal leaves a reason.
         async with self._turns.take() if self._turns else nullcontext():
             if not page.reason and self._workers:
                 await self._workers.send(page)
             elif not page.reason:
-                return await self._through_hooks(response, await self._in_thread(page))
+                return await self._through_hooks(page, await self._in_thread(page))
             if page.reason and (page.trip or response in self._trees.put_off):
                 await self._trees.build(page.callback.key, response.request, response)
         if page.reason or not self._workers:
@@ -108,9 +107,7 @@ class Pages:
         if page.plan.has_hooks:
             return self._delivered_lazily(page)
         is_sync = self._needs_sync_output and not page.trip.report.is_async
-        return await self._through_hooks(
-            response, (self._lazily if is_sync else self._awaited)(page)
-        )
+        return await self._through_hooks(page, (self._lazily if is_sync else self._awaited)(page))
 
     def _reason_to_stay(self, page: Page) -> Reason | None:
         callback = page.callback
@@ -120,6 +117,8 @@ class Pages:
             return Reason(Cause.DEBUGGING)
         if mark_of(callback.target) == ON_REACTOR:
             return Reason(Cause.MARKED)
+        if not hasattr(page.response, "body"):
+            return Reason(Cause.SMALL, "gets its body in a file")
         if self._workers:
             return self._workers.reason_to_stay(page)
         if callback.is_marked and self._has_threads:
@@ -134,7 +133,7 @@ class Pages:
             return await self._fall_back(page)
         if page.plan.has_hooks:
             return as_async_generator(outputs)
-        return await self._through_hooks(page.response, self._for_the_hooks(outputs))
+        return await self._through_hooks(page, self._for_the_hooks(outputs))
 
     async def _fall_back(self, page: Page) -> Any:
         """Does with the callback's result what Scrapy would."""
@@ -146,11 +145,16 @@ class Pages:
                 ScrapyDeprecationWarning,
                 stacklevel=2,
             )
-        result = await ensure_awaitable(iterate_spider_output(result))
-        output = await self._through_hooks(page.response, self._for_the_hooks(result))
+        result = await scraper.outputs_of(result)
+        output = await self._through_hooks(page, self._for_the_hooks(result))
         return page.check.follow_hooks(output) if page.check else output
 
-    async def _through_hooks(self, response: Response, result: Any) -> Any:
+    async def _through_hooks(self, page: Page, outputs: Any) -> Any:
+        if page.request_id:
+            outputs = _with_parent(page.request_id, outputs)
+        return await self._to_hooks(page.response, outputs)
+
+    async def _to_hooks(self, response: Response, result: Any) -> Any:
         output = await self._hooks(response, result)
         return self._workers.timed_hooks(response, output) if self._workers else output
 
@@ -220,6 +224,11 @@ class Pages:
             return rules.then_links(await in_thread.run(self._trees, page, call), response, _called)
         call = partial(callback.entry, response, **response.cb_kwargs)
         return self._for_the_hooks(await in_thread.run(self._trees, page, call))
+
+
+async def _with_parent(parent: int, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async for output in outputs:
+        yield requests.with_parent(parent, output)
 
 
 def _called(function: Callable[[], Any]) -> Any:

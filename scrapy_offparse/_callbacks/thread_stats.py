@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableMapping
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -33,6 +33,40 @@ class ThreadSafeStats:
 
     def __str__(self) -> str:
         return str(self._offparse_stats)
+
+
+class _ThreadSafeMapping(ThreadSafeStats, MutableMapping[str, Any]):
+    """From Scrapy 2.20 on, the stats are a mapping too."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: str) -> Any:
+        if (value := self.get_value(key, self)) is self:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.set_value(key, value)
+
+    def __delitem__(self, key: str) -> None:
+        self._offparse_delete(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict(self.get_stats()))
+
+    def __len__(self) -> int:
+        return len(self.get_stats())
+
+
+def thread_safe(stats: Any, loop: Loop) -> Any:
+    if not isinstance(stats, MutableMapping):
+        return ThreadSafeStats(stats, loop)
+    safe = _ThreadSafeMapping(stats, loop)
+    vars(safe)["_offparse_delete"] = _on_reactor(loop, "get_value", stats.__delitem__)
+    return safe
 
 
 def _on_reactor(loop: Loop, name: str, method: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import scrapy
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
@@ -41,15 +42,18 @@ def hooks_self_test(crawler: Crawler) -> bool:
 def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]:
     """Count a page against CONCURRENT_REQUESTS, and not against the scraper's limit on bytes."""
     engine: Any = crawler.engine
-    active, slot = engine.downloader.active, engine.scraper.slot
+    active, holder, limit = engine.downloader.active, engine.scraper.slot, "max_active_size"
+    if scrapy.version_info >= (2, 20):
+        holder, limit = engine.downloader.middleware, "_max_active_size"
+    size *= bool(getattr(holder, limit))  # none stays none
     token = copy.copy(request)  # extensions may look at what is in there
-    slot.max_active_size += size
+    setattr(holder, limit, getattr(holder, limit) + size)
     active.add(token)
     try:
         yield
     finally:
         active.remove(token)
-        slot.max_active_size -= size
+        setattr(holder, limit, getattr(holder, limit) - size)
         # The engine looks again when a response is done with, and a pipeline may hold this one.
         if engine._slot:
             engine._slot.nextcall.schedule()

@@ -8,6 +8,7 @@ from typing import Any
 from lxml import etree
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
+from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_offparse._compat.patches import Route
 
@@ -15,6 +16,7 @@ EXTRACTING = Route(
     "scrapy.linkextractors.lxmlhtml:LxmlLinkExtractor extract_links",
     "scrapy.linkextractors.lxmlhtml:LxmlParserLinkExtractor extract_links",
     "scrapy.linkextractors.lxmlhtml _canonicalize_link_url _name_matches",
+    "scrapy.http:HtmlResponse base_url",
     "scrapy.link:Link __init__",
     # We import these from their homes, where a patch may be that Scrapy's own import never saw.
     "scrapy.utils.misc rel_has_nofollow",
@@ -50,8 +52,17 @@ def iter_links(scanner: Any, root: Any) -> Any:
     return scanner._iter_links(root)
 
 
-def link_allowed(extractor: LinkExtractor, link: Link) -> bool:
-    return extractor._link_allowed(link)
+def schemes_for(extractor: Any, response: Any) -> set[str] | None:
+    """Those that a link may have, if any are required. None before Scrapy 2.20."""
+    if not hasattr(extractor, "schemes"):
+        return None
+    usual = {"http", "https", urlparse_cached(response).scheme}
+    return usual if extractor.schemes is None else extractor.schemes
+
+
+def link_allowed(extractor: Any, link: Link, schemes: set[str] | None) -> bool:
+    more = () if schemes is None else (schemes,)
+    return bool(extractor._link_allowed(link, *more))
 
 
 def process_value(extractor: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.core import scraper as scraper_module
@@ -58,11 +58,16 @@ def awaitable(result: Any, receiver: Any) -> Awaitable[Any]:
 
 
 def is_replaceable(crawler: Crawler) -> bool:
-    """Not if the project has its own way, or if this Scrapy starts its tasks on demand."""
+    """Not if the project has its own way."""
     scraper = crawler.engine.scraper
     is_scrapys = type(scraper) is scraper_module.Scraper and type(crawler.signals) is SignalManager
     is_untouched = "handle_spider_output_async" not in vars(scraper)
     return is_scrapys and is_untouched and ROUTE.is_stock() and _tasks_started(3) == 1 + 3
+
+
+def starts_tasks_on_demand() -> bool:
+    """From 2.20 on, Scrapy has no idle tasks to spare."""
+    return not _tasks_started(3)
 
 
 def _tasks_started(count: int) -> int:
@@ -73,8 +78,21 @@ def _tasks_started(count: int) -> int:
     return len(asyncio.all_tasks() - before)
 
 
-async def reads_ahead_as_known() -> bool:
-    """Whether Scrapy reads twice CONCURRENT_ITEMS outputs and one more, then takes that many."""
+class Intake(NamedTuple):
+    """How Scrapy takes a page's output to the pipelines."""
+
+    at_once: int
+    read_ahead: int
+    """How many outputs it reads before it takes the first."""
+
+    @property
+    def refills_singly(self) -> bool:
+        """Whether it reads on as soon as any output is through. A request is, before an item."""
+        return self.read_ahead == self.at_once + 1
+
+
+async def intake(crawler: Crawler) -> Intake | None:
+    """None unless it is one of the two ways that we know."""
     steps: list[str] = []
 
     def outputs() -> Iterator[int]:
@@ -89,8 +107,11 @@ async def reads_ahead_as_known() -> bool:
     try:
         await vars(scraper_module)["_parallel_asyncio"](outputs(), 2, take)
     except Exception:  # a renamed or reshaped name can fail in any way
-        return False
-    return steps[:8] == ["read"] * 5 + ["take"] * 2 + ["read"]
+        return None
+    count = crawler.settings.getint("CONCURRENT_ITEMS")
+    count, room = (max(1, count), 1) if starts_tasks_on_demand() else (count, 2)
+    expected = ["read"] * (2 * room + 1) + ["take"] * 2 + ["read"]
+    return Intake(count, room * count + 1) if steps[: len(expected)] == expected else None
 
 
 def self_test(crawler: Crawler) -> bool:

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import scrapy
 
 logger = logging.getLogger("scrapy_offparse")
-_NEWEST_TESTED = (2, 19)
+_NEWEST_TESTED = (2, 20)
 
 
 def passes(part: str, *self_tests: Callable[[], object]) -> bool:

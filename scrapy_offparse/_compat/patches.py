@@ -22,6 +22,7 @@ _LIBRARIES = frozenset({"scrapy", "parsel", "w3lib"}).union(
 # The names under which these libraries import something that is called otherwise.
 _ALIASES = {"unique_list": "unique", "_ParselSelector": "Selector", "sha1": "openssl_sha1"}
 _ALIASES["match"] = "prefixmatch"  # from Python 3.15 on
+_ALIASES["ref"] = "ReferenceType"
 _ALIASES["text_type"] = "str"  # in six
 _LARGEST_TABLE = 32
 _CONSTANTS = (str, bytes, int, frozenset, tuple, re.Pattern)

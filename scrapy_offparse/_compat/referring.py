@@ -31,11 +31,7 @@ def step_of(middleware: Any) -> Step:
         url, headers = request.url, request.headers
         end = url.find("/", len("https://"))
         is_usual = end > 0 and url.startswith(("http://", "https://")) and not headers
-        if (
-            not is_usual
-            or "referrer_policy" in request.meta
-            or _POLICY in dict.keys(response.headers)
-        ):
+        if not is_usual or "referrer_policy" in request.meta or _POLICY in response.headers:
             return step(request, response)
         if (key := (url[:end], response.url)) not in known:
             step(request, response)

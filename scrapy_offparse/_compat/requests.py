@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import inspect
+import itertools
+import secrets
+import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -20,7 +25,7 @@ from scrapy_offparse._compat.patches import Route
 _STEPS = (
     "scrapy:Request __new__ __init__ _set_url",
     "scrapy.http.request safe_url_string",
-    "scrapy.http:HtmlResponse follow urljoin",
+    "scrapy.http:HtmlResponse follow urljoin base_url",
     "scrapy.http.response Request",
     "scrapy.http.response.text get_base_url urljoin",
 )
@@ -41,8 +46,13 @@ FINGERPRINTING = Route(
 )
 
 _CONTAINERS = ("headers", "cb_kwargs", "cookies", "flags")
-_VALUES = ("method", "body", "encoding", "priority", "dont_filter")
+HAVE_IDS = "parent_id" in Request.attributes
+"""From Scrapy 2.20 on, a request has an id, and names the request that it came from."""
+_VALUES = ("method", "body", "encoding", "priority", "dont_filter", *["parent_id"] * HAVE_IDS)
+_HOME = vars(sys.modules[Request.__module__])
+_PROCESS_BITS, _COUNT_BITS = 48, 40
 _values = attrgetter(*_VALUES)
+_OF_EACH = ("_url", "_meta", "_id")
 _HASHABLE = frozenset({str, bytes, int, float, bool, type(None)})
 
 LINK_TEXT: Any = type(etree.XPath("string()")(etree.Element("a")))
@@ -87,7 +97,7 @@ def _only_referrer(headers: Any) -> tuple[Any, ...] | None:
 
 def maker(model: Request) -> Maker:
     """Makes copies of a bare request, each with a URL that is not normalised again."""
-    fields = [item for item in fields_of(model).items() if item[0] not in ("_url", "_meta")]
+    fields = [item for item in fields_of(model).items() if item[0] not in _OF_EACH]
     fresh = [(name, value) for name, value in fields if isinstance(value, dict | list)]
 
     def make(url: str, meta: dict[str, Any] | None) -> Request:
@@ -97,9 +107,39 @@ def maker(model: Request) -> Maker:
         for name, value in fresh:
             setattr(request, name, copy.copy(value))
         request._url, request._meta = url, meta
+        if HAVE_IDS:
+            request._id = next(_HOME["_request_ids"])
         return request
 
     return make
+
+
+def id_of(request: Request | None) -> int | None:
+    return request.id if HAVE_IDS and request else None
+
+
+def restore_id(request: Request, number: int) -> None:
+    request._id = number
+
+
+def with_parent(parent: int | None, output: Any) -> Any:
+    """What Scrapy does to each of a callback's outputs, before any middleware sees it."""
+    if isinstance(output, Request) and parent is not None and output.parent_id is None:
+        output.parent_id = parent
+    return output
+
+
+def part_from_the_crawl(crawler: object) -> None:
+    """In a worker, which would repeat the crawl's ids. Awaiting a request meets ``crawler``."""
+    if HAVE_IDS:
+        start = next(_HOME["_request_ids"]) ^ secrets.randbits(_PROCESS_BITS) << _COUNT_BITS
+        _HOME["_request_ids"] = itertools.count(start)
+        _HOME["_active_crawler"].set(crawler)
+
+
+def is_awaitable(value: object) -> bool:
+    """A request that a callback returns is its output, though it could be awaited."""
+    return inspect.isawaitable(value) and not isinstance(value, Request)
 
 
 def fingerprint_of_get(canonical_url: str) -> bytes:
@@ -122,6 +162,14 @@ def _fingerprint_key() -> Any:
     return key
 
 
+def ids_self_test() -> bool:
+    if not HAVE_IDS:
+        return True
+    request = Request("data:,")
+    is_counted = next(_HOME["_request_ids"]) > request.id == request._id
+    return is_counted and isinstance(_HOME["_active_crawler"], ContextVar)
+
+
 def self_test() -> bool:
     """Patched code is not bypassed, and so needn't act as we expect."""
     if not FOLLOWING_IN_SHORT.is_stock():
@@ -132,6 +180,8 @@ def self_test() -> bool:
     dressed = Request(url + "#part", headers={"A": "b"}, meta={"c": 1}, cookies={"d": "e"})
     if set(Request.attributes) != {"url", "meta", "callback", "errback", *_VALUES, *_CONTAINERS}:
         return False
+    if number := id_of(built):
+        restore_id(made, number)
     if not shape(made) or fields_of(made) != fields_of(built) or make(url, None).meta != {}:
         return False
     cache_fingerprint(made, b"ours")

@@ -10,9 +10,12 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import scrapy
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.pipelines import ItemPipelineManager
+from scrapy.utils.defer import ensure_awaitable
+from scrapy.utils.spider import iterate_spider_output
 
 Chain = Callable[[Response, Any], Awaitable[Any]]
 """Passes a callback's output to the spider middlewares, and gives theirs."""
@@ -45,6 +48,13 @@ def output_hooks(crawler: Crawler) -> list[tuple[Any, ...]]:
 def takes_sync_output(crawler: Crawler) -> bool:
     """Older Scrapy passes a plain generator on as it is, and allows hooks that need one."""
     return any(not inspect.isasyncgenfunction(pair[0]) for pair in output_hooks(crawler))
+
+
+async def outputs_of(result: Any) -> Any:
+    """Of what a callback has returned. Older Scrapy gives a coroutine a task of its own."""
+    if inspect.iscoroutine(result) and scrapy.version_info >= (2, 20):
+        result = await result
+    return await ensure_awaitable(iterate_spider_output(result))
 
 
 def hook_takes_spider(crawler: Crawler, hook: Any) -> bool:

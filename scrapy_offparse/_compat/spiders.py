@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,6 +48,38 @@ def crawls_as_stock(spider: CrawlSpider) -> bool:
     return all(
         getattr(getattr(spider, step), "__func__", None) is getattr(CrawlSpider, step)
         for step in _CRAWL_STEPS
+    )
+
+
+def has_rules_for_some_pages(spider: CrawlSpider) -> bool:
+    return any(getattr(rule, "from_rules", None) is not None for rule in spider._rules)
+
+
+@cache
+def follows_after_an_error() -> bool:
+    """Whether a page's links are followed even if its callback has raised."""
+
+    def fail(response: Response) -> None:
+        raise LookupError
+
+    view: Any = SimpleNamespace(_follow_links=True, _requests_to_follow=lambda _: [None])
+    outputs: Any = CrawlSpider.parse_with_rules(view, Response("data:,"), fail, {})
+    yielded = 0
+    while True:
+        try:
+            next(outputs.__anext__().__await__())
+        except StopIteration:
+            yielded += 1
+        except LookupError:
+            return bool(yielded)
+
+
+def lists_as_stock(spider: SitemapSpider) -> bool:
+    """Whether no code of the user's runs between a sitemap's requests."""
+    hooks = (name for name in ("sitemap_filter", "sitemap_request") if hasattr(SitemapSpider, name))
+    return all(
+        getattr(getattr(spider, name), "__func__", None) is getattr(SitemapSpider, name)
+        for name in hooks
     )
 
 
@@ -105,6 +138,7 @@ def self_test() -> bool:
         and given.url.endswith("/given")
         and "_follow_links" in inspect.unwrap(CrawlSpider.from_crawler).__code__.co_names
         and own.callback == given.callback == rule_callback(ruled)
-        and own.meta == given.meta == {"rule": 0, "link_text": "A"}
+        and own.meta == given.meta
+        and own.meta.items() >= {"rule": 0, "link_text": "A"}.items()
         and not is_sitemap_callback(own.callback)
     )

@@ -17,11 +17,11 @@ from scrapy.http import HtmlResponse, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 from scrapy.utils.misc import rel_has_nofollow
-from scrapy.utils.response import get_base_url
 from scrapy.utils.url import url_is_from_any_domain
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url
 
+from scrapy_offparse._compat import http
 from scrapy_offparse._compat import links as private
 from scrapy_offparse._compat.parts import versions
 from scrapy_offparse._compat.requests import LINK_TEXT
@@ -72,7 +72,7 @@ _is_simple_name = re.compile(r"[A-Za-z][A-Za-z0-9_-]*").fullmatch
 
 def _extract(extractor: LinkExtractor, response: TextResponse) -> list[Link] | None:
     """Return None, having done nothing that shows, if the page or extractor is unusual."""
-    urls = PageUrls.for_page(get_base_url(response), response.url, response.encoding)
+    urls = PageUrls.for_page(http.base_url(response), response.url, response.encoding)
     link_key = extractor.link_extractor.link_key
     if urls is None or not (_is_url_getter(link_key) or link_key is _defaults(True).link_key):
         return None
@@ -109,12 +109,12 @@ class _Extraction:
         else:
             regions = [response.selector]
         kept: list[_Found] = []
-        screen = None
+        screen, schemes = None, private.schemes_for(extractor, response)
         for region in regions:
             found = self._without_repeats(self._resolve(self._scan(region.root)))
             # process_value may have changed the filters.
             if screen is None or self._calls_user:
-                screen = _Screen(extractor, self._urls, self._text)
+                screen = _Screen(extractor, self._urls, self._text, schemes)
             found = [pair for pair in found if screen.allows(*pair)]
             if extractor.canonicalize:
                 found = [(self._canonicalize(url), element) for url, element in found]
@@ -205,8 +205,9 @@ class _Screen:
     """The extractor's filters, as they stand now."""
 
     def __init__(
-        self, extractor: LinkExtractor, urls: PageUrls, text: Callable[[Any], str]
+        self, extractor: LinkExtractor, urls: PageUrls, text: Callable[[Any], str], schemes: Any
     ) -> None:
+        self._schemes = schemes
         self._extractor = extractor
         self._text = text
         self._parts: dict[str, tuple[str, str]] = {}
@@ -214,7 +215,7 @@ class _Screen:
         self._origins: dict[str, bool] = {}
         self._addresses: dict[str, bool] = {}
         names = extractor.allow_domains, extractor.deny_domains, extractor.deny_extensions
-        if all(map(_is_strings, names)):
+        if all(map(_is_strings, names)) and all(each[:1] == "." for each in names[2]):
             self._parts = urls.parts
             self._extensions = tuple(extractor.deny_extensions)
 
@@ -222,7 +223,7 @@ class _Screen:
         extractor = self._extractor
         address = url.partition("#")[0]
         if address not in self._parts:
-            return private.link_allowed(extractor, Link(url, self._text(element)))
+            return private.link_allowed(extractor, Link(url, self._text(element)), self._schemes)
         # Patterns see the fragment, so their verdicts can't be shared as the others are.
         if extractor.allow_res and not _any_finds(extractor.allow_res, url):
             return False
@@ -241,7 +242,9 @@ class _Screen:
         allowed = self._origins.get(origin)
         if allowed is None:
             wanted, unwanted = self._extractor.allow_domains, self._extractor.deny_domains
-            allowed = not wanted or url_is_from_any_domain(origin, wanted)
+            allowed = not self._schemes or origin.partition(":")[0] in self._schemes
+            if allowed and wanted:
+                allowed = url_is_from_any_domain(origin, wanted)
             if allowed and unwanted:
                 allowed = not url_is_from_any_domain(origin, unwanted)
             self._origins[origin] = allowed
@@ -276,7 +279,7 @@ def _accepted_names(test: Any) -> set[str] | None:
 _KNOWN_ARGUMENTS = {
     *("allow", "allow_domains", "attrs", "canonicalize", "deny", "deny_attrs", "deny_domains"),
     *("deny_extensions", "deny_tags", "process_value", "restrict_css", "restrict_text"),
-    *("restrict_xpaths", "strip", "tags", "unique"),
+    *("restrict_xpaths", "schemes", "strip", "tags", "unique"),
 }
 _KNOWN_ATTRIBUTES = {
     *("allow_domains", "allow_res", "canonicalize", "deny_domains", "deny_extensions", "deny_res"),
@@ -330,7 +333,7 @@ def _has_known_options() -> bool:
     stock = LinkExtractor()
     return (
         inspect.signature(LinkExtractor).parameters.keys() <= _KNOWN_ARGUMENTS
-        and {*vars(stock), *vars(stock.link_extractor)} == _KNOWN_ATTRIBUTES
+        and {*vars(stock), *vars(stock.link_extractor)} - {"schemes"} == _KNOWN_ATTRIBUTES
     )
 
 

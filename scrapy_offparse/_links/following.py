@@ -44,19 +44,18 @@ def requests_to_follow(
             return getattr(CrawlSpider, spiders.FOLLOW_STEP)(spider, response)  # type: ignore[no-any-return]
         return spiders.requests_to_follow(spider, response, links)
     drafts = drafts and not spiders.processes_requests(spider)
-    model: Any = None
-    make: Any = None
+    models: dict[int, tuple[Request, requests.Maker]] = {}
 
     def build(rule_index: int, link: Link) -> Any:
-        nonlocal model, make
         url, text = link.url, link.text
         is_simple = type(url) is str and len(url) <= _LONGEST_KEPT and type(text) in _TEXTS
         if not is_simple or not _is_plain(url, "utf-8"):
             return spiders.build_request(spider, rule_index, link)
-        if model is None:
-            model = spiders.build_request(spider, rule_index, link)
-            make = requests.maker(model)
-        meta = {"rule": rule_index, "link_text": text}
+        if rule_index not in models:
+            first = spiders.build_request(spider, rule_index, link)
+            models[rule_index] = first, requests.maker(first)
+        model, make = models[rule_index]
+        meta = {**model.meta, "link_text": text}
         return Draft(model, url, meta) if drafts else make(url, meta)
 
     return spiders.requests_to_follow(spider, response, links, build)

@@ -11,7 +11,6 @@ from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
-from scrapy.utils.response import get_base_url
 
 from scrapy_offparse._compat import http, requests
 from scrapy_offparse._links.extraction import extract_links
@@ -48,9 +47,10 @@ class QuickResponse(HtmlResponse):
 
     @property
     def selector(self) -> Selector:
-        # From the bytes, where that gives the same tree: encoding the text again takes a while.
-        if http.cached_selector(self) is None and (root := parsing.parse(self)) is not None:
-            selector = Selector(root=root, type="html")
+        # From the bytes, where that gives the same tree, as Scrapy itself does from 2.20 on.
+        is_due = http.cached_selector(self) is None and http.selector_outlives_response()
+        if is_due and (root := parsing.parse(self)) is not None:
+            selector: Any = Selector(root=root, type="html")
             selector.response = self
             http.cache_selector(self, selector)
         return super().selector
@@ -68,6 +68,8 @@ class QuickResponse(HtmlResponse):
             is_simple = _PLAIN_ARGUMENTS.issuperset(given) and not (args and "callback" in kwargs)
             if is_simple and given.setdefault("encoding", urls.encoding) == urls.encoding:
                 given.update(zip(("callback",), args, strict=False))
+                if parent := requests.id_of(self.request):
+                    given["parent_id"] = parent
                 if request := _plain_request(address, given):
                     return request
         return super().follow(url, *args, **kwargs)
@@ -89,10 +91,11 @@ def forget_page() -> None:
 def _urls_of(response: HtmlResponse) -> PageUrls | None:
     if not requests.FOLLOWING_IN_SHORT.is_stock():  # a callback may patch between two links
         return None
-    if _page[0] is not response:
+    is_rebased = _page[1] and http.HAS_BASE_URL and _page[1].base_url != response.base_url
+    if _page[0] is not response or is_rebased:
         urls = None
         if requests.FOLLOWING.is_stock():
-            urls = PageUrls.for_page(get_base_url(response), response.url, response.encoding)
+            urls = PageUrls.for_page(http.base_url(response), response.url, response.encoding)
         _page[:] = response, urls
     return _page[1]  # type: ignore[no-any-return]
 
@@ -124,8 +127,9 @@ def _plain_request(url: str, arguments: dict[str, Any]) -> Request | None:
 def self_test() -> bool:
     if not (requests.FOLLOWING_IN_SHORT.is_stock() and requests.FOLLOWING.is_stock()):
         return True
+    source = Request("http://a.test/b/c")
     stock, quick = (
-        cls("http://a.test/b/c", body=b"<a href='../d#e'>D</a>", encoding="cp1252")
+        cls(source.url, body=b"<a href='../d#e'>D</a>", encoding="cp1252", request=source)
         for cls in (HtmlResponse, QuickResponse)
     )
 

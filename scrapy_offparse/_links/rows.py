@@ -39,11 +39,13 @@ class Rows(NamedTuple):
         shared = [{k: v for k, v in m.meta.items() if v is not None} for m in self.models]
 
         def build(row: Row) -> Request:
-            model, url, meta, link_texts, digest, _ = row
+            model, url, meta, link_texts, digest, _, number = row
             meta.update(shared[model])
             for key in link_texts:
                 meta[key] = requests.LINK_TEXT(meta[key])
             request = makers[model](url, meta)
+            if number:
+                requests.restore_id(request, number)
             if digest and fingerprints:
                 requests.cache_fingerprint(request, digest)
             return request
@@ -90,7 +92,7 @@ class Tabulator:
                 url, request = output.url, output.model
                 identity = self._identify(request, url) if fingerprints else _UNKNOWN
                 model = model_of(request, request, *meta)
-                rest[index], rows[index] = None, (model, url, *meta, *identity)
+                rest[index], rows[index] = None, (model, url, *meta, *identity, None)
                 continue
             if type(output) is Draft:
                 output = rest[index] = output.request()
@@ -106,7 +108,8 @@ class Tabulator:
                 and (meta := _plain(output.meta))
             ):
                 model = model_of((shape, *meta[0]), output, *meta)
-                rest[index], rows[index] = None, (model, output.url, *meta, digest, host)
+                row = model, output.url, *meta, digest, host, requests.id_of(output)
+                rest[index], rows[index] = None, row
                 moved.update((id(output), id(output.meta)))
                 if shape[-1]:
                     moved.add(id(output.headers))

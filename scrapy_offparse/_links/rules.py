@@ -9,7 +9,6 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
-from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 
 from scrapy_offparse._compat import requests, spiders
@@ -44,9 +43,9 @@ class Rules:
         return len(response.body) >= self._config.min_tree_size
 
     def sifts_sitemap(self, callback: Callback) -> bool:
-        # Older Scrapy runs the filter between the requests, and sifting reads ahead.
-        hook = callback.lists_sitemap and getattr(self._spider.sitemap_filter, "__func__", None)
-        return hook is SitemapSpider.sitemap_filter and self.delivery.can_sift()
+        # Sifting reads ahead, so a hook would run before the earlier requests are scheduled.
+        is_plain = callback.lists_sitemap and spiders.lists_as_stock(self._spider)
+        return is_plain and self.delivery.can_sift()
 
     def call_without_links(self, callback: Callback, response: Response) -> Any:
         kwargs = {**(callback.rule.cb_kwargs if callback.rule else {}), **response.cb_kwargs}
@@ -56,10 +55,18 @@ class Rules:
         self, output: Any, response: Response, follow: Follow
     ) -> AsyncIterator[Any]:
         """``follow`` makes the call that gives the requests, and may look at them."""
-        async for result in as_async_generator(output):
-            yield result
+        errors = []
+        try:
+            async for result in as_async_generator(output):
+                yield result
+        except Exception as error:
+            if not spiders.follows_after_an_error():
+                raise
+            errors.append(error)
         async for request in as_async_generator(await self._requests(response, follow)):
             yield request
+        if errors:
+            raise errors.pop()
 
     async def _requests(
         self, response: Any, follow: Follow
@@ -79,6 +86,8 @@ class Rules:
     async def _extract(self, response: Any, extractors: list[Any]) -> Any:
         """Each rule's links, or None to leave them to Scrapy."""
         config, size = self._config, len(response.body)
+        if spiders.has_rules_for_some_pages(self._spider):
+            return None
         if not all(map(is_known, extractors)):
             return self._explain("has a link extractor that runs code of its own")
         # While a pool extracts them, other pages' callbacks run. No hook of this page may notice.

@@ -91,7 +91,7 @@ class Sifter:
         siftable = [_is_siftable(model, route) for model in recording.models]
         onsite: dict[str, bool | None] = {}
         on_this_page, skipped, duplicates = set(), recording.skipped, 0
-        for index, (model, url, _, _, digest, host) in recording.rows.items():
+        for index, (model, url, _, _, digest, host, _) in recording.rows.items():
             if not (siftable[model] and digest and host) or len(url) > longest:
                 continue
             if host not in onsite:

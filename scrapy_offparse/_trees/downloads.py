@@ -63,6 +63,8 @@ class DownloadHooks:
             return "opted_out"
         if request.callback is NO_CALLBACK:  # robots.txt, or a media pipeline's download
             return "no_callback"
+        if not hasattr(response, "body"):  # it has gone to a file
+            return "not_markup"
         if self._sees_compressed and b"Content-Encoding" in response.headers:
             return "compressed"
         return None

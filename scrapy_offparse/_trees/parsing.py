@@ -7,20 +7,19 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import parsel
 from lxml import etree
 from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
-from scrapy.utils.response import get_base_url
 
 from scrapy_offparse._compat import http
 from scrapy_offparse._stats import logger
 
-_SOURCES = ("selector", "text", "encoding", "body", "url")
+_SOURCES = ("selector", "text", "encoding", "body", "url", "base_url")
 _EDGE = 256
-_UNUSED_IN_A_ROW = 8
+_UNUSED_IN_A_ROW, _TRIED_ONE_IN = 8, 16
 _LARGEST_LEFT_TO_THE_POOL = 1 << 20  # the next parse may be long in coming
 
 
@@ -28,7 +27,7 @@ def is_markup(response: Response) -> TypeGuard[TextResponse]:
     """Whether the response has a tree, made in Scrapy's usual way."""
     cls = type(response)
     return isinstance(response, HtmlResponse | XmlResponse) and all(
-        getattr(cls, name) is getattr(TextResponse, name) for name in _SOURCES
+        getattr(cls, name, None) is getattr(TextResponse, name, None) for name in _SOURCES
     )
 
 
@@ -49,12 +48,13 @@ def parse(response: TextResponse) -> Any:
     """
     kind = _kind(response)
     try:
-        text, base_url = response.text, get_base_url(response)
+        is_from_bytes = http.is_parsed_from_bytes(response)
+        text, base_url = response.text, http.base_url(response)
         if not http.PARSING.is_stock():
             return None
         # scrapy.Selector would add itself to trackref, which the reactor may be listing.
-        if body := _as_parsel_encodes(response, text):
-            selector = parsel.Selector(body=body, type=kind, base_url=base_url)
+        if is_from_bytes or _parses_alike(response):
+            selector = parsel.Selector(body=response.body, type=kind, base_url=base_url)
         else:
             selector = parsel.Selector(text=text, type=kind, base_url=base_url)
     except Exception:  # the callback meets the same error when it asks for the tree
@@ -67,15 +67,28 @@ def _kind(response: TextResponse) -> Any:
     return "xml" if isinstance(response, XmlResponse) else "html"
 
 
-def _as_parsel_encodes(response: TextResponse, text: str) -> bytes | None:
-    """The body, if stripping and encoding the text again would only give the same bytes back."""
+def _parses_alike(response: TextResponse) -> bool:
+    """Whether stripping and encoding the text again would only give the body back."""
     body = response.body
     # Invalid bytes leave U+FFFD in the text. A BOM fails the test for "<".
-    if response.encoding != "utf-8" or "\ufffd" in text or b"\0" in body:
-        return None
-    if body[:_EDGE].lstrip()[:1] == b"<" and body[-_EDGE:].rstrip()[-1:] == b">":
-        return body
-    return None
+    if response.encoding != "utf-8" or "\ufffd" in response.text or b"\0" in body:
+        return False
+    return body[:_EDGE].lstrip()[:1] == b"<" and body[-_EDGE:].rstrip()[-1:] == b">"
+
+
+class _Basis(NamedTuple):
+    """What a tree depends on, beside the body."""
+
+    encoding: str
+    base_url: str
+    needs_bytes: bool
+    """Whether it may be from the bytes, and the text would have given another."""
+
+    def holds_for(self, response: TextResponse) -> bool:
+        """This fixes the response's encoding, as asking for its selector does in Scrapy."""
+        if self.needs_bytes and http.is_decoded(response) and http.parses_bytes():
+            return False
+        return http.base_url(response) == self.base_url and response.encoding == self.encoding
 
 
 class TreeUsage:
@@ -89,27 +102,22 @@ class TreeUsage:
         that built the tree than back and forth with the reactor's.
         """
         self.unused_in_a_row = 0
-        self._skipped: deque[weakref.ref[Response]] = deque(maxlen=32)
+        self._skipped = 0
 
-    def wants_tree(self, response: Response) -> bool:
-        # A response that parsed by itself is in a reference cycle, so it lingers to be seen here.
-        if any(http.cached_selector(skipped()) is not None for skipped in self._skipped):
-            self._skipped.clear()
-            self.unused_in_a_row = 0
-        if self.unused_in_a_row < _UNUSED_IN_A_ROW:
-            return True
-        self._skipped.append(weakref.ref(response))
-        return False
+    def wants_tree(self) -> bool:
+        """Now and then in any case, to notice a callback that has begun to use them."""
+        self._skipped += self.unused_in_a_row >= _UNUSED_IN_A_ROW
+        return self.unused_in_a_row < _UNUSED_IN_A_ROW or not self._skipped % _TRIED_ONE_IN
 
 
 class _Prebuilt(Selector):
     """A selector that notices its first use, and holds its response weakly.
 
-    Scrapy's own makes a cycle with the response, so each tree waits for the cycle collector.
+    Before Scrapy 2.20 its own makes a cycle with the response, which waits for the collector.
     """
 
     __slots__ = (
-        "_encoding",
+        "_basis",
         "_is_small",
         "_owner",
         "_remains",
@@ -134,8 +142,7 @@ class _Prebuilt(Selector):
                 http.cache_selector(response, None)
                 own = response.selector
                 self._root, self.type, self.namespaces = own.root, own.type, own.namespaces
-            # This decodes the response, as asking for its selector does under stock Scrapy.
-            elif response and self._encoding and _encoding_once_decoded(response) != self._encoding:
+            elif response and not self._basis.holds_for(response):
                 self._root = Selector(response).root
         return self._root
 
@@ -166,7 +173,7 @@ class _Prebuilt(Selector):
         if self._is_small:
             self._usage.spent.append(self._root)
 
-    _encoding: str | None
+    _basis: _Basis
     _is_small: bool
     seconds: float
     _usage: TreeUsage
@@ -174,11 +181,6 @@ class _Prebuilt(Selector):
 
 
 _Prebuilt.__name__ = Selector.__name__  # for repr()
-
-
-def _encoding_once_decoded(response: TextResponse) -> str:
-    get_base_url(response)
-    return response.encoding
 
 
 def build(
@@ -189,14 +191,16 @@ def build(
         while True:  # one at a time, so that the reactor can have the GIL in between
             usage.spent.pop()
     start = time.thread_time()
-    root = parse(source)
+    was_decoded = http.is_decoded(source)
+    if (root := parse(source)) is None:
+        return None
     seconds = time.thread_time() - start
     # Someone on the reactor may have asked for the selector meanwhile.
-    if root is not None and http.cached_selector(response) is None:
-        _attach(
-            response, request, root, usage, None if source is response else source.encoding, seconds
-        )
-    return None if root is None else seconds
+    if http.cached_selector(response) is None:
+        needs_bytes = not was_decoded and not _parses_alike(source)
+        basis = _Basis(source.encoding, http.base_url(source), needs_bytes)
+        _attach(response, request, root, usage, basis, seconds)
+    return seconds
 
 
 def _attach(
@@ -204,18 +208,18 @@ def _attach(
     request: Request | None,
     root: Any,
     usage: TreeUsage,
-    encoding: str | None,
+    basis: _Basis,
     seconds: float,
 ) -> None:
     selector = object.__new__(_Prebuilt)
-    selector._encoding, selector.seconds = encoding, seconds
+    selector._basis, selector.seconds = basis, seconds
     selector._usage, selector.used = usage, False
     selector._is_small = len(response.body) <= _LARGEST_LEFT_TO_THE_POOL
     Selector.__init__(selector, root=root, type=_kind(response))
-    fields = http.response_fields(response)
-    fields["request"] = response.request or request
-    selector._owner = weakref.ref(response)
-    selector._remains = (type(response), fields, response.body)
+    selector._owner, selector._remains = weakref.ref(response), ()
+    if http.selector_outlives_response():
+        fields = {**http.response_fields(response), "request": response.request or request}
+        selector._remains = (type(response), fields, response.body)
     http.cache_selector(response, selector)
 
 

@@ -63,7 +63,7 @@ class Trees:
 
     def builder(self, key: Hashable, request: Request | None, response: Response) -> Builder | None:
         """A function, for a pool thread, that gives the response its tree. None if none is due."""
-        usage, size = self._usage[key], len(response.body)
+        usage, size = self._usage[key], http.size_of(response)
         if not parsing.is_markup(response):
             reason = "not_markup"
         elif http.cached_selector(response) is not None:
@@ -72,7 +72,7 @@ class Trees:
             reason = "small"
         elif request and spiders.is_sitemap_callback(request.callback):
             reason = "unused"  # known beforehand, which matters since a sitemap may be 50 MB
-        elif not self._config.offload_all and not usage.wants_tree(response):
+        elif not self._config.offload_all and not usage.wants_tree():
             reason = "unused"
         elif not self._config.offload_all and not self._pays(size):
             reason = "no_gain"

@@ -159,6 +159,8 @@ class Recorder(Driver):
         return -request.priority, -request.meta[NUMBER]
 
     async def process_request(self, request: Request, *, innermost: bool = True) -> None:
+        if request.meta.get("body_file"):
+            raise IgnoreRequest("A trial writes no file")
         if innermost:
             self._sent.add(request)
 
@@ -253,7 +255,8 @@ class Replayer(Driver):
         # Which pages a closing crawl still gets to is a matter of timing, so it goes on.
         return () if isinstance(exception, CloseSpider) else None
 
-    def _on_item(self, item: Any, response: Any, exception: Exception | None = None) -> None:
+    def _on_item(self, item: Any, response: Any, **more: Any) -> None:
+        exception = more.get("exception")
         fields = {DROPPED: _text(exception)} if exception else _fields(item)
         self.page(response).outputs["item"].append(fields)
 

@@ -16,7 +16,8 @@ from scrapy_offparse import _tuning
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
 from scrapy_offparse._callbacks.stopwatch import Stopwatch
-from scrapy_offparse._compat import engine, parts, spiders
+from scrapy_offparse._compat import engine, http, parts, spiders
+from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._config import PROCESS, Config
 from scrapy_offparse._links.delivery import Delivery
 from scrapy_offparse._marks import is_async
@@ -56,8 +57,7 @@ class Dispatcher:
         pipelines: Pipelines,
         delivery: Delivery,
         reporter: Reporter,
-        *,
-        knows_order: bool,
+        intake: Intake | None,
     ) -> None:
         crawler = reporter.crawler
         self._trees, self._pipelines, self._delivery = trees, pipelines, delivery
@@ -68,7 +68,7 @@ class Dispatcher:
         )
         self._policy = Policy(config, project, self.pools, self._account)
         self._blame = Blame(self._policy, self.pools, reporter)
-        self._objections = Objections(crawler, project.owners, knows_order=knows_order)
+        self._objections = Objections(crawler, project.owners, intake)
         self._checker = Checker(config, pipelines, self._blame, self._account, reporter)
         self._paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
         self._turns = Turns()
@@ -146,7 +146,7 @@ class Dispatcher:
             tree_digest=await self._digest(response),
             late_depth=page.late_depth,
             fingerprint=self._delivery.is_unseen(past_hooks=plan.has_hooks),
-            items_at_once=self._objections.items_at_once,
+            intake=self._objections.intake,
             has_hooks_behind=self._delivery.has_hooks and not plan.has_hooks,
             is_traced=is_traced,
         )
@@ -326,7 +326,7 @@ class Dispatcher:
             function, args, kwargs, tree_digest=await self._digest(response), may_write=is_pipeline
         )
         trip = Trip(client, client.cache(stage), call, response)
-        refused = await self._run(trip, len(response.body) if response else 0, lambda _: None)
+        refused = await self._run(trip, http.size_of(response), lambda _: None)
         done = refused or trip.settle(commits=True)
         if isinstance(done, Done):
             self._reporter.count("functions/process")

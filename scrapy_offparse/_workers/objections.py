@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import is_asyncio_available
 
+from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.code.kinds import is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.reach import Reach
@@ -34,14 +35,14 @@ class Objections:
         self,
         crawler: Crawler,
         owners: Mapping[str, object],
-        *,
-        knows_order: bool,
+        intake: Intake | None,
     ) -> None:
         self._owners = owners
         self._observers = Observers(crawler)
-        self._knows_order = knows_order
-        self._reads_ahead = knows_order and is_asyncio_available()
-        self.items_at_once = crawler.settings.getint("CONCURRENT_ITEMS")
+        self._knows_order = bool(intake) or not is_asyncio_available()
+        self._reads_ahead = bool(intake)
+        at_once = crawler.settings.getint("CONCURRENT_ITEMS")
+        self.intake = intake or Intake(at_once, 2 * at_once + 1)
 
     def to(self, reach: Reach, plan: Plan, report: Report) -> Refused | None:
         if (
@@ -69,7 +70,7 @@ class Objections:
 
     def _to_callback(self, report: Report, reach: Reach, plan: Plan) -> Reason | None:
         hooks = self._observers.has_hooks and not plan.has_hooks
-        is_in_step = not self._reads_ahead or report.outputs > 2 * self.items_at_once
+        is_in_step = not self._reads_ahead or report.outputs >= self.intake.read_ahead
         if reach.mentions(_EDITS_A_TREE):
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if any(name in each.touches.others for name in _READS_A_TREE):
@@ -121,8 +122,18 @@ class Objections:
             else:
                 continue
             return Refused(reason, stage=self._pipeline_with(names, plan))
-        held = self._to_held(report, plan)
+        held = self._to_held(report, plan) or self._to_mixed(report)
         return held and Refused(held, stage=plan.cut - plan.pipelines)
+
+    def _to_mixed(self, report: Report) -> Reason | None:
+        """A worker takes outputs in rounds, which is Scrapy's order only if all are items."""
+        is_mixed = report.requests and report.outputs > self.intake.read_ahead
+        if not is_mixed or not self.intake.refills_singly:
+            return None
+        piped = {name for name in report.piped if name[0] in (None, SPIDER)}
+        if piped or report.late - report.piped or report.holds_items:
+            return Reason(Cause.ORDER, "shares state with a callback that yields many requests")
+        return None
 
     def _pipeline_with(self, names: set[Name], plan: Plan) -> int:
         """The number of the first that has one of them. A shorter job is judged afresh."""

@@ -103,8 +103,11 @@ class Trip:
         fields = {}
         if response is not None:
             fields = http.response_fields(response)
-            encoding = response.encoding if http.is_decoded(response) else None  # type: ignore[attr-defined]
-            call = call._replace(response=(type(response), fields), encoding=encoding)
+            call = call._replace(
+                response=(type(response), fields),
+                encoding=response.encoding if http.has_fixed_encoding(response) else None,  # type: ignore[attr-defined]
+                is_decoded=http.is_decoded(response),
+            )
             if request := response.request:
                 # Reading these creates them, which must not look like a change later.
                 _ = request.headers, request.cookies, request.flags, request.meta, request.cb_kwargs

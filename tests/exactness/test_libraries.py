@@ -50,9 +50,8 @@ def test_a_write_by_the_callback(run, case):
 
 
 @pytest.mark.parametrize("case", BesideCompiledCode.cases())
-def test_unknown_compiled_code_pins_only_what_can_call_it(run, forks, case):
-    moves = forks and case.startswith("unused")
-    assert places_of(run(BesideCompiledCode, 1), case, lap=2) == (WORKER if moves else REACTOR)
+def test_a_module_that_holds_unknown_compiled_code_pins_its_users(run, case):
+    assert places_of(run(BesideCompiledCode, 1), case, lap=2) == REACTOR
 
 
 @pytest.mark.parametrize("case", Standard.cases())

@@ -32,8 +32,8 @@ def item(response, **fields):
 
 
 def is_prebuilt(response):
-    """Whether the tree came from the pool. Scrapy's own selector keeps the text that it parsed."""
-    return response.selector._text is None
+    """Whether the tree came from the pool."""
+    return type(response.selector) is not scrapy.Selector
 
 
 class Plain(scrapy.Spider):

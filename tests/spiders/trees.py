@@ -65,7 +65,8 @@ class Consumers(scrapy.Spider):
 
     def later(self, response):
         kept = response.meta["kept"]
-        found = [kept.response.url, kept.response.meta["depth"], kept.response.css("aside").get()]
+        page = kept.response  # which newer Scrapy has let go of
+        found = page and [page.url, page.meta["depth"], page.css("aside").get()]
         yield {"found": found, "at": is_prebuilt(response)}
 
 
@@ -132,4 +133,5 @@ class Mending(scrapy.Spider):
             parsel.selector.create_root_node = lambda text, *args, **kwargs: create(
                 text.replace("Page", "Leaf"), *args, **kwargs
             )
+        _ = response.text
         yield {"word": response.css("title::text").get().split()[0]}

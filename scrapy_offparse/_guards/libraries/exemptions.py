@@ -41,6 +41,9 @@ _MEMOS = ("memo", "MEMO", "Factory__instances")
 _OF_ANY_CLASS = ("_abc_impl", "_value2member_map_", "_inverted_")
 # Worked out from other state on first use, left over from the import, or empty between calls.
 _DERIVED = {
+    "scrapy.utils.httpobj": {"_entries_by_url", "_entries_by_object", "_string_results"},
+    # A worker has its own: see `requests.part_from_the_crawl`.
+    "scrapy.http.request": {"_request_ids", "_active_crawler", "_in_download_handler"},
     "urllib.parse": {"_safe_quoters", "_hextobyte", "_typeprog", "_hostprog", "_portprog"},
     "regex._regex_core": {"_locale_sensitive"},
     "regex._main": {"_locale_sensitive", "_named_args"},

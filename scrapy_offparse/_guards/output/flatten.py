@@ -40,7 +40,8 @@ def flatten(value: Any, path: str = "", inside: tuple[int, ...] = ()) -> Iterato
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Request):
-        return {name: getattr(value, name) for name in value.attributes}
+        # No two runs give their requests the same ids.
+        return {name: getattr(value, name) for name in value.attributes if name != "parent_id"}
     if isinstance(value, Mapping):
         return value
     if is_item_class(type(value)):

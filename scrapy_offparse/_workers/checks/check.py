@@ -16,6 +16,7 @@ from scrapy.utils.misc import arg_to_iter
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
 from scrapy_offparse._callbacks.stopwatch import Stopwatch
+from scrapy_offparse._compat import requests
 from scrapy_offparse._guards.output import stat_calls, trace
 from scrapy_offparse._guards.output.trace import Field, Trace
 from scrapy_offparse._guards.state import changes
@@ -227,7 +228,7 @@ def _traceable(result: Any) -> Any:
         return _awaited(result)
     if type(result) in (list, GeneratorType) or inspect.isasyncgen(result):
         return result
-    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+    if requests.is_awaitable(result) or isinstance(result, AsyncIterator):
         return result
     outputs = arg_to_iter(result)
     return outputs if type(outputs) is list else (output for output in outputs)

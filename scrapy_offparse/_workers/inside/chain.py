@@ -14,6 +14,7 @@ from scrapy.http import Response
 from scrapy.utils.misc import arg_to_iter
 from twisted.internet.defer import Deferred
 
+from scrapy_offparse._compat import requests
 from scrapy_offparse._guards.output import references
 from scrapy_offparse._guards.output.journal import is_data
 from scrapy_offparse._guards.output.trace import Trace
@@ -50,11 +51,12 @@ class StageChain:
         depth = next((name for name in self._meta if name == "depth"), "depth")  # that very object
         # Where DepthMiddleware runs here, what it writes is committed.
         self._keeps_depth = self._meta.pop(depth, None) is not None or bool(hooks)
-        running.stage = 0
+        running.stage, parent = 0, requests.id_of(response.request if response else None)
         with self.trace.listening() if self.trace else _UNHEARD:
             outputs, report.lazy, report.is_async = self._call_function()
         outputs = later_stages.in_stage(0, outputs, may_raise=not hooks)
         if hooks and response:
+            outputs = map(partial(requests.with_parent, parent), outputs)
             outputs = later_stages.through_hooks(
                 hooks, outputs, response, side, is_async=report.is_async
             )
@@ -67,7 +69,7 @@ class StageChain:
         outputs = self._counted(outputs, is_last=len(steps) == len(hooks))
         if pipelines := steps[len(hooks) :]:
             leading = later_stages.LeadingPipelines(pipelines, side, self.trace_of_items)
-            outputs = leading.after(outputs, call.items_at_once)
+            outputs = leading.after(outputs, call.intake)
         running.stage = None
         return outputs
 
@@ -85,7 +87,7 @@ class StageChain:
                 result = result_of(result, _waits)
             if inspect.isasyncgen(result):
                 return without_loop(result, _waits), True, True
-            if inspect.isawaitable(result) or isinstance(result, Deferred | AsyncIterator):
+            if requests.is_awaitable(result) or isinstance(result, Deferred | AsyncIterator):
                 _waits()
             return iter(arg_to_iter(result)), isinstance(result, Iterator), False
         except BaseException as error:  # the callback's own, to be raised again on the reactor
@@ -94,7 +96,7 @@ class StageChain:
 
     def _counted(self, outputs: Iterator[Any], *, is_last: bool) -> Iterator[Any]:
         transaction, report, trace = self._side.transaction, self._report, self.trace
-        recorded, read_ahead = self._side.recording.outputs, 2 * self._call.items_at_once + 1
+        recorded, read_ahead = self._side.recording.outputs, self._call.intake.read_ahead
         looks_back = is_last and (report.lazy or bool(self._side.steps))
         while True:
             # By now the pipelines have had that one. The journal refers to it once.

@@ -13,7 +13,7 @@ from typing import Any
 
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from scrapy_offparse._compat import http
+from scrapy_offparse._compat import http, requests
 from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.output.trace import of_writes
 from scrapy_offparse._guards.state import changes
@@ -62,6 +62,8 @@ class Runner:
         self.effects = Effects(is_marked=setup.is_marked)
         # The C library keeps the last time to itself. Python's own way writes it where it shows.
         vars(uuid)["_generate_time_safe"] = None
+        requests.part_from_the_crawl(self._side.fixture("crawler"))
+        http.parses_bytes()  # its trial is no part of a job
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
         self.is_in_job = self._is_repeat = False
@@ -230,5 +232,7 @@ def _instead_of_exit(attempt: SystemExit) -> OffparseError:
 def _check_as_at_home(call: Call, response: Any) -> None:
     if call.encoding and response.encoding != call.encoding:
         refuse(Cause.LIMIT, "gets a response whose headers changed after it was decoded")
+    if call.is_decoded and http.parses_bytes():
+        _ = response.text
     if call.tree_digest and parsing.digest(response) != call.tree_digest:
         refuse(Cause.LIMIT, "gets a tree that was edited on the reactor")

@@ -15,7 +15,8 @@ from scrapy.exceptions import DropItem
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._compat import referring
+from scrapy_offparse._compat import referring, requests
+from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.output.references import are_held
 from scrapy_offparse._guards.output.trace import Trace
 from scrapy_offparse._guards.state.places import SPIDER
@@ -111,10 +112,10 @@ class LeadingPipelines:
         spider = (side.fixture(SPIDER),)
         self._calls = [(n, step.functions[0], spider * step.takes_spider) for n, step in pipelines]
 
-    def after(self, outputs: Iterator[Any], items_at_once: int) -> Iterator[Any]:
+    def after(self, outputs: Iterator[Any], intake: Intake) -> Iterator[Any]:
         """Scrapy reads outputs into a queue, holds one more, and then takes some items from it."""
         queue: deque[tuple[Any, list[Effect]]] = deque()
-        room, recording = 2 * items_at_once, self._side.recording
+        room, recording = intake.read_ahead - 1, self._side.recording
         last: list[Effect] = []
         while True:
             # What came before an output is to be repeated when Scrapy reads that output.
@@ -132,7 +133,7 @@ class LeadingPipelines:
                     if before:
                         recording.effects[len(recording.outputs)] = before
                     yield box.pop()
-                    if items == items_at_once:
+                    if items == intake.at_once:
                         break
 
     def _effects(self) -> list[Effect]:
@@ -164,4 +165,4 @@ class LeadingPipelines:
 def _awaited(result: Any) -> Any:
     if inspect.iscoroutine(result):
         return result_of(result, _waits)
-    return _waits() if isinstance(result, Deferred) or inspect.isawaitable(result) else result
+    return _waits() if isinstance(result, Deferred) or requests.is_awaitable(result) else result

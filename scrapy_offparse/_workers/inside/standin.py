@@ -55,6 +55,14 @@ class Stats(Fixture):
             refuse(Cause.NEEDS_CRAWLER, "reads the stats")
         return vars(self).setdefault(name, functools.partial(self._write, name))
 
+    def _as_a_mapping(self, *_: object) -> NoReturn:
+        refuse(Cause.NEEDS_CRAWLER, "uses the stats as a mapping")
+
+    __getitem__ = __setitem__ = __delitem__ = __contains__ = __iter__ = __len__ = _as_a_mapping
+
+    def __bool__(self) -> bool:
+        return True
+
     def _write(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         recording, calls = self._source.recording, self._source.transaction.report.stats
         call = _bound(method, args, kwargs)

@@ -36,4 +36,4 @@ def guarded(
 def _for_hooks(response: Response, users_hooks: bool) -> object:
     if users_hooks:
         return [*map(id, response.meta.values())], [*response.meta], {**response.headers}
-    return response.meta.get("depth"), dict.get(response.headers, b"Referrer-Policy")
+    return response.meta.get("depth"), response.headers.getlist("Referrer-Policy")

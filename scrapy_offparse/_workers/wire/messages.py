@@ -6,6 +6,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.output.stat_calls import StatCall
 from scrapy_offparse._guards.output.trace import Field
 from scrapy_offparse._guards.state.changes import Writes
@@ -113,12 +114,14 @@ class Call(NamedTuple):
     response: tuple[type, dict[str, Any]] | None = None
     """The class and fields of the first argument."""
     encoding: str | None = None
+    is_decoded: bool = False
+    """Scrapy may then parse the text, which can give another tree than the bytes."""
     tree_digest: bytes | None = None
     """Of a tree that code in the crawling process has had, and may have edited."""
     late_depth: bool = False
     """Whether DepthMiddleware sets ``meta["depth"]`` between the call and its first output."""
     fingerprint: bool = False
-    items_at_once: int = 0
+    intake: Intake = Intake(0, 1)
     has_hooks_behind: bool = False
     """Whether the user's spider middlewares stay on the reactor."""
     may_write: bool = False

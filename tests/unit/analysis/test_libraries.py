@@ -1,4 +1,3 @@
-import json
 import sys
 import sysconfig
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -51,18 +50,3 @@ def test_compiled_code_is_found_behind_other_libraries(install):
     middle.front = install("unknown_front", middle=middle)
     assert "uses unknown_native," in compiled.objection_to_package("unknown_front").detail
     assert compiled.objection_to("unknown_front") is None
-
-
-def test_a_value_is_judged_by_what_it_can_call(install):
-    # Like a class that is written in Rust, it doesn't name its module.
-    handle = type("Handle", (), {"__module__": "builtins"})
-    native = install("unknown_native", EXTENSION_SUFFIXES[0], Handle=handle, dumps=json.dumps)
-    front = vars(install("unknown_front", Handle=handle, native=native, dumps=native.dumps))
-    exec("def opens(): Handle()\ndef calls(): opens()\ndef asks(): native, dumps", front)
-
-    def objection(value):
-        return compiled.objection_to_value(value, lambda each: each is native, {})
-
-    assert objection(front["asks"]) is None
-    for value in (front["calls"], {"held": [handle()]}):
-        assert "uses unknown_native," in objection(value).detail

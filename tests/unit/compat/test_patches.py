@@ -21,15 +21,21 @@ from scrapy_offparse._links import following, quick
 from scrapy_offparse._trees import parsing
 
 SCHEDULING = scheduling.route([])
+TO_THE_BASE_URL = (
+    "frostwork.navigation scrapy.http.TextResponse._read_html_metadata"
+    if http.HAS_BASE_URL
+    else "scrapy.selector.unified.get_base_url w3lib.html.get_base_url"
+)
 TARGETS = {
     http.PARSING: """
         parsel.selector.create_root_node parsel.selector._get_root_from_text
-        parsel.Selector.__init__ scrapy.Selector.__init__ scrapy.selector.unified.get_base_url
+        parsel.Selector.__init__ scrapy.Selector.__init__
         scrapy.http.response.text.html_to_unicode lxml.etree.fromstring
-        lxml.html.HTMLParser.__init__ w3lib.html.get_base_url
-    """,
+        lxml.html.HTMLParser.__init__
+    """
+    + TO_THE_BASE_URL,
     links.EXTRACTING: """
-        scrapy.linkextractors.lxmlhtml.safe_url_string scrapy.linkextractors.lxmlhtml._is_valid_url
+        scrapy.linkextractors.lxmlhtml.safe_url_string scrapy.linkextractors.lxmlhtml._matches
         scrapy.link.Link.__init__ w3lib.url.canonicalize_url urllib.parse._coerce_args
     """,
     requests.FOLLOWING: """
@@ -122,11 +128,12 @@ def test_a_patch_holds_for_a_tree_that_was_built_before_it(name):
     assert (
         parsing.build(early, parsing.source_of(early), None, parsing.TreeUsage(deque())) is not None
     )
+    pages = early, page(quick.QuickResponse), page()
+    for each in pages:
+        _ = each.text  # or newer Scrapy would parse the bytes, past two of these patches
     with PARSER_PATCHES[name]():
-        stock = page().selector.get()
-        assert (
-            early.selector.get() == page(quick.QuickResponse).selector.get() == stock != unpatched
-        )
+        built, in_a_worker, stock = (each.selector.get() for each in pages)
+        assert built == in_a_worker == stock != unpatched
 
 
 def test_a_patch_between_two_links_of_a_page_holds():
@@ -139,9 +146,9 @@ def test_a_patch_between_two_links_of_a_page_holds():
 
 
 def test_a_patch_holds_for_quick_extraction():
-    extractor = quick.QuickExtractor()
+    extractor = quick.QuickExtractor(allow=".")
     assert len(extractor.extract_links(page())) == 2
-    with mock.patch("scrapy.linkextractors.lxmlhtml._is_valid_url", lambda url: "/b" in url):
+    with mock.patch("scrapy.linkextractors.lxmlhtml._matches", lambda url, _: "/b" in url):
         assert [link.text for link in extractor.extract_links(page())] == ["old"]
 
 

@@ -31,7 +31,8 @@ def test_made_requests_share_nothing():
     first, second = make("http://a.test/", {"a": 1}), make("http://a.test/", None)
     first.headers["A"], first.cookies["b"], first.cb_kwargs["c"] = "123"
     first.flags.append("d")
-    assert second.to_dict() == scrapy.Request("http://a.test/", priority=2).to_dict()
+    built = scrapy.Request("http://a.test/", priority=2)
+    assert {**second.to_dict(), "id": 0} == {**built.to_dict(), "id": 0}
     assert requests.shape(second) and not requests.shape(first)
 
 

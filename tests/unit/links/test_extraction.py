@@ -85,6 +85,7 @@ OPTIONS = {
     "deny_tags": ["a", ["area", "img"]],
     "deny_attrs": ["href", "src"],
     "canonicalize": [True],
+    "schemes": ["https", ["http", "mailto"], []],
     "unique": [False],
     "strip": [False],
     "process_value": [
@@ -279,7 +280,7 @@ def test_tags_that_a_callback_put_in_a_namespace():
         ("restrict_text", [re.compile("2")]),
         ("restrict_xpaths", ["//a[2]"]),
         ("canonicalize", True),
-        ("_link_allowed", lambda link: link.text == "3"),
+        ("_link_allowed", lambda link, *_: link.text == "3"),
         ("_link_allowed", LinkExtractor(allow="#")._link_allowed),
         ("link_extractor", lxmlhtml.LxmlParserLinkExtractor(unique=False)),
         ("link_extractor.unique", False),
@@ -287,7 +288,7 @@ def test_tags_that_a_callback_put_in_a_namespace():
         ("link_extractor.scan_tag", lambda tag: tag == "area"),
         ("link_extractor.scan_attr", lambda name: False),
         ("link_extractor.process_attr", str.upper),
-        ("link_extractor._process_links", lambda links: links[::-1]),
+        ("link_extractor._process_links", lambda links: links[1:]),
     ],
 )
 def test_an_attribute_changed_after_first_use_takes_effect(name, value):
@@ -362,7 +363,7 @@ def test_patches_to_scrapy_are_honoured(monkeypatch, owner, name, replacement):
         ("_KNOWN_ARGUMENTS", {"allow"}),
         ("_KNOWN_ATTRIBUTES", {"allow_res"}),
         ("rel_has_nofollow", lambda rel: False),
-        ("get_base_url", None),
+        ("strip_html5_whitespace", None),
     ],
 )
 def test_a_scrapy_that_differs_does_the_work_itself(unchecked, monkeypatch, caplog, name, value):

@@ -6,7 +6,6 @@ from queue import SimpleQueue
 import pytest
 
 from scrapy_offparse import _tuning
-from scrapy_offparse._workers.pool import queueing as pools
 from scrapy_offparse._workers.pool.jobs import End, Job, Shared
 from scrapy_offparse._workers.pool.queueing import Pool
 from scrapy_offparse._workers.wire import channel
@@ -113,7 +112,6 @@ class Bench:
 @pytest.fixture
 def start(monkeypatch):
     benches = []
-    monkeypatch.setattr(pools, "usable_cpus", lambda: 1)
     monkeypatch.setattr(_tuning, "TICK", 0.01)
 
     def make(timeout=0, child=ScriptedChild, **options):
@@ -161,7 +159,7 @@ def test_a_worker_gets_each_chunk_once_and_its_successor_gets_all(start):
         return bench.run(word, shared=[shared])[0][0].result[1]
 
     assert updates_with(b"a") == b"key new one"
-    assert updates_with(b"a") == b""
+    assert updates_with(b"a") == updates_with(b"a") == b""
     shared.chunks.append(b"two")
     assert updates_with(b"retire") == b"key  two"
     assert updates_with(b"a") == b"key new one key  two"
@@ -218,3 +216,10 @@ def test_a_job_that_no_worker_lives_to_begin_is_not_blamed(start):
 
     (job,), ends = start(child=Mayfly).run(b"a")
     assert (ends, job.deaths) == ([End.BROKEN], [])
+
+
+def test_a_worker_that_is_too_large_from_the_start_is_not_replaced(start):
+    bench = start()
+    assert bench.run(b"retire")[1] == [End.DONE]
+    assert bench.run(b"a")[1] == [End.NOT_RUN]
+    assert bench.events.count("started") == 1
