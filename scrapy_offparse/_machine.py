@@ -13,6 +13,8 @@ from pathlib import Path, PurePosixPath
 
 from scrapy_offparse import _tuning
 
+LOADED_AT = time.time()
+"""When the crawling process had the project's code, near enough."""
 _PROCESS = Path("/proc/self")
 _CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 _MEMORY_FILES = (

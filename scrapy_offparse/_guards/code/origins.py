@@ -8,6 +8,7 @@ import re
 import site
 import sys
 import sysconfig
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -185,8 +186,9 @@ def _singletons(module: str | None, _modules_loaded: int) -> dict[int, tuple[str
     return found
 
 
-def modified(path: str) -> int | None:
+def is_edited(path: str, since: float) -> bool:
     try:
-        return os.stat(path).st_mtime_ns
+        # A time in the future comes from another machine's clock.
+        return since < os.stat(path).st_mtime <= time.time()
     except OSError:  # in an egg
-        return None
+        return False

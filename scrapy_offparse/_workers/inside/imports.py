@@ -36,7 +36,7 @@ def is_importing() -> str | None:
 
 class Finder:
     def __init__(self, setup: Setup) -> None:
-        self._files = setup.files
+        self._files, self._loaded_at = setup.files, setup.loaded_at
         self.loaded = 0
         self.ask: Callable[[Topic, object, object], Any] | None = None
         """Set once jobs run."""
@@ -58,8 +58,7 @@ class Finder:
             self._refuse_import(name)
             return None
         if name in self._files:
-            file, modified = self._files[name]
-            if origins.modified(file) != modified:
+            if origins.is_edited(file := self._files[name], self._loaded_at):
                 refuse(
                     Cause.WOULD_DIFFER, f"uses {name}, whose file has changed since the crawl began"
                 )

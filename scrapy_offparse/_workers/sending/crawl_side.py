@@ -27,6 +27,7 @@ from scrapy_offparse._guards.state.places import (
 )
 from scrapy_offparse._guards.state.process import ProcessState
 from scrapy_offparse._guards.state.watch import Watch
+from scrapy_offparse._machine import LOADED_AT
 from scrapy_offparse._workers.sending.mirrors import Mirror
 from scrapy_offparse._workers.wire import pickling, rebuild
 from scrapy_offparse._workers.wire.messages import Setup
@@ -66,13 +67,14 @@ class ParentSide(rebuild.Side):
             if not origins.is_importable(name):
                 unimportable.append(name)
             elif (path := vars(module).get("__file__") or "").endswith(".py"):
-                files[name] = (os.path.abspath(path), origins.modified(path))
+                files[name] = os.path.abspath(path)
         classes = {name: type(owner) for name, owner in self.owners.items()}
         modules = [base.__module__ for base in classes[SPIDER].__mro__]
         names = (name for name in self.settings if isinstance(name, str))
         return Setup(
             packages=origins.claim_packages(()),
             files=files,
+            loaded_at=LOADED_AT,
             unimportable=unimportable,
             preload=[name for name in modules if origins.is_importable(name)],
             owner_classes={name: pickling.pack(self, cls).data for name, cls in classes.items()},

@@ -25,8 +25,9 @@ CALL, ENTRIES, CONSTANTS, PAGE = "call", "entries", "constants", "page"
 class Setup:
     packages: frozenset[str]
     """Those that count as the user's wherever they are installed."""
-    files: dict[str, tuple[str, int | None]]
-    """Of the user's modules: path and modification time. ``runspider`` leaves no other trace."""
+    files: dict[str, str]
+    """Of the user's modules. ``runspider`` leaves no other trace."""
+    loaded_at: float
     unimportable: list[str]
     preload: list[str]
     owner_classes: dict[str, bytes]
