@@ -50,6 +50,8 @@ CONFIGS = {
     "in-worker": Config("@in_worker in threads", "marked", _THREADS),
     "process": Config("Process pool", "offloaded", _PROCESSES),
     "process-fast": Config("Process pool + FastLinkExtractor", "offloaded_fast", _PROCESSES),
+    # With what the add-on saves on the reactor, and no tree from a thread.
+    "bare": Config("A pool with no guards", "bare", {**_ADDON, "OFFPARSE_MIN_SIZE": 1 << 40}),
     "stock-fast": Config("Stock + FastLinkExtractor", "fast"),
     "run-in-thread": Config("Scrapy's run_in_thread", "threaded"),
     "split": Config("Two stock processes", processes=2),

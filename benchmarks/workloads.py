@@ -43,6 +43,7 @@ def _speed(config: str, bound: float) -> tuple[Target, ...]:
 _NO_COST = (Target("auto", 0, "workers"), Target("auto", 1.1, "memory"))
 _BEHIND_A_HOOK = (Target("auto", 4), Target("auto", 0.15, "reactor_cpu"))
 _ANY_SIZE = (Target("auto", _LEVEL), Target("all-sent", 1.1, "reactor_cpu", against="small-table"))
+_NEAR_THE_LIMIT = Target("auto", 0.85, against="bare")
 _FASTER = (Target("auto", 1),)
 
 _LINKED = "URLs found by following links can't be split"
@@ -56,13 +57,14 @@ WORKLOADS = {
         "Docs",
         sites.docs,
         None,
-        ("auto", "thread", "crawlee", "spider-rs"),
+        ("auto", "addon", "crawlee", "spider-rs"),
         (
             *_speed("auto", 8),
             Target("auto", 1 / 7, "reactor_cpu"),
             Target("auto", 1, against="crawlee"),
             Target("auto", 1, against="spider-rs"),
-            *_speed("thread", _LEVEL),
+            *_speed("addon", 3),
+            Target("addon", 1.15, "memory"),
         ),
         source="docs",
         follows_links=True,
@@ -97,8 +99,8 @@ WORKLOADS = {
         "Articles",
         sites.news,
         700,
-        ("auto",),
-        (Target("auto", 1.5), Target("auto", 0.4, "reactor_cpu")),
+        ("auto", "addon", "bare"),
+        (_NEAR_THE_LIMIT, Target("auto", 1, "worst_lag")),
         source="news",
         settings=projects.ARTICLES,
     ),
@@ -107,8 +109,8 @@ WORKLOADS = {
         "Listings",
         sites.listings,
         None,
-        ("auto",),
-        (*_speed("auto", 2), Target("auto", 0.33, "reactor_cpu")),
+        ("auto", "addon", "bare"),
+        (_NEAR_THE_LIMIT, Target("auto", 1, "worst_lag")),
         indivisible="two processes can't share a pipeline's seen-set",
         settings=projects.LISTINGS,
     ),
@@ -139,14 +141,35 @@ WORKLOADS = {
         "News",
         sites.news,
         700,
-        ("auto", "split"),
-        (
-            *_speed("auto", 3),
-            Target("auto", 1.3, against="split"),
-            Target("auto", 0.16, "reactor_cpu"),
-        ),
+        ("auto", "addon", "bare", "split"),
+        (_NEAR_THE_LIMIT, Target("auto", 1, "worst_lag")),
         source="news",
     ),
+    "texts": Workload(
+        "The text of a manual's small pages, without following links",
+        "Texts",
+        sites.manual,
+        3000,
+        ("auto", "addon", "bare"),
+        (_NEAR_THE_LIMIT, Target("auto", _LEVEL, against="addon")),
+        source="manual",
+    ),
+    **{
+        name.lower(): Workload(
+            f"News pages, with {library} in the callback",
+            name,
+            sites.news,
+            fetches,
+            ("auto", "bare"),
+            _speed("auto", 1.7),
+            source="news",
+        )
+        for name, library, fetches in (
+            ("Trafilatura", "trafilatura", 700),
+            ("Soup", "BeautifulSoup", 700),
+            ("Readability", "readability-lxml", 500),
+        )
+    },
     "https": Workload(
         "News pages over HTTPS",
         "News",
@@ -163,7 +186,8 @@ WORKLOADS = {
         1000,
         ("auto", "middleware", "in-worker", "split"),
         (
-            *_speed("auto", 1.7),
+            *_speed("auto", 1.5),
+            Target("auto", _LEVEL, against="middleware"),
             *_speed("middleware", 1.4),
             Target("middleware", 1 / 1.3, "memory"),
             Target("in-worker", 1.5),

@@ -30,5 +30,6 @@ LISTINGS = {
         f"{FOLDER}/offers.jsonl": {"format": "jsonlines"},
         f"{FOLDER}/offers.csv": {"format": "csv"},
     },
+    "FEED_MODE": "append",
     "DEFAULT_DROPITEM_LOG_LEVEL": "INFO",
 }

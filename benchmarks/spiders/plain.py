@@ -147,6 +147,53 @@ class Manual(Docs):
         }
 
 
+class Texts(Spider):
+    name = "texts"
+    parse = Manual.parse
+
+
+class Extracting(Spider):
+    """Imports its library off the clock, and only for its own workload."""
+
+    @classmethod
+    def load_tables(cls):
+        import_module(cls.name)
+        return {}
+
+
+class Trafilatura(Extracting):
+    name = "trafilatura"
+
+    def parse(self, response):
+        import trafilatura
+
+        yield {"url": response.url, "text": trafilatura.extract(response.text)}
+
+
+class Soup(Extracting):
+    name = "bs4"
+
+    def parse(self, response):
+        from bs4 import BeautifulSoup
+
+        soup = BeautifulSoup(response.text, "lxml")
+        yield {
+            "url": response.url,
+            "title": soup.title and soup.title.get_text(),
+            "text": [each.get_text(" ", strip=True) for each in soup.select("h1, h2, p")],
+        }
+
+
+class Readability(Extracting):
+    name = "readability"
+
+    def parse(self, response):
+        from readability import Document
+
+        document = Document(response.text)
+        yield {"url": response.url, "title": document.short_title(), "html": document.summary()}
+
+
 class Articles(Spider):
     name = "articles"
 
