@@ -65,6 +65,11 @@ _DERIVED = {
     "pyRdfa.termorcurie": {"_empty_bnode"},
     "rdflib.plugin": {"parser_name"},
     "typing_inspection.typing_objects": {"DEPRECATED_ALIASES_IDS"},
+    "readability.debug": {"uids", "uids_document"},  # numbers elements for its debug log alone
+    "newspaper.text": {"_cached_stop_words"},  # each language's, as its file has them
+    # The profiles are loaded once from its own files, and the tables made as it is imported.
+    "langdetect.detector_factory": {"_factory"},
+    "langdetect.utils.ngram": {"CJK_MAP", "CJK_CLASS"},
     "tldextract.tldextract": {"tlds_incl_private_trie", "tlds_excl_private_trie"},
 }
 
