@@ -33,8 +33,9 @@ class Account:
         self._balance -= seconds
         self._reporter.spent += seconds
 
-    def spend_elsewhere(self, seconds: float) -> None:
-        self._balance -= self.price_of(0.0, seconds)
+    def spend_elsewhere(self, seconds: float, workers: int) -> None:
+        """A CPU that would be idle costs the crawl nothing."""
+        self._balance -= self.price_of(0.0, seconds) * (workers >= self.cpus)
 
     def price_of(self, on_reactor: float, in_worker: float) -> float:
         """A worker's overhead takes its share of the CPUs from the crawl."""

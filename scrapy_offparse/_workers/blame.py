@@ -7,7 +7,7 @@ import logging
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._marks import bare, is_async
-from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
+from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stages import LaterStage, Role, Stage
 from scrapy_offparse._stats import Reporter, printable
 from scrapy_offparse._workers.policy import Policy
@@ -40,14 +40,18 @@ class Blame:
             history.needs_hooks = True
             longer = self._policy.plan(plan.callback)
             return longer if longer.has_hooks else None
-        if refused.whole is not None or reason.cause in _PASSING or reason is NO_WORKER:
+        if reason.cause is Cause.STARTING:  # perhaps withdrawn, for another page's sake
+            now = self._policy.plan(plan.callback)
+            return now if now.cut < plan.cut else None
+        if refused.whole is not None or reason.cause in _PASSING:
             return None
         if not (stage := _blamed(plan, refused)):
             return None
         is_a_guess = refused.stage is None and not _has(stage, refused)
         if is_a_guess and not history.backoff.accepted:  # the callback is the likeliest cause
             return plan._replace(cut=1, reason=None, blocked=None)
-        self.note_failure(plan, stage, 0, reason, is_passing=False)
+        if self.note_failure(plan, stage, 0, reason, is_passing=False):
+            self.withdraw(plan)  # each of those jobs might cost a worker
         return plan.before(stage, reason)
 
     def fall_back(self, page: Page, refused: Refused) -> Reason:

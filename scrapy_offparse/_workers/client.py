@@ -9,7 +9,6 @@ from typing import Any
 
 from scrapy_offparse._compat import sqlite
 from scrapy_offparse._config import Config
-from scrapy_offparse._guards.state import process
 from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._stages import LaterStage, Stage, Step
 from scrapy_offparse._stats import Reporter
@@ -70,7 +69,6 @@ class Client:
             is_held_up=lambda: self.starter.is_held_up,
         )
         self._caches: dict[Hashable, dict[Hashable, SnapshotCache]] = {}
-        self._inherited = _what_forks_inherit()
 
     def cache(
         self,
@@ -112,8 +110,7 @@ class Client:
 
     def renew_if_outdated(self, stage: bytes) -> None:
         """Before a job. Marked work can't be discarded afterwards."""
-        before, self._inherited = self._inherited, _what_forks_inherit()
-        if before != self._inherited or (self.is_marked and self.libraries.has_changed_for(stage)):
+        if self.is_marked and self.libraries.has_changed_for(stage):
             self.renew(self.pool.generation)
 
     # These are called from the pool's threads.
@@ -134,7 +131,3 @@ class Client:
         self.has_failed = True
         say = self.reporter.say_once
         self.arrivals.loop.callFromThread(say, "pool", logging.WARNING, _FAILED, cause)
-
-
-def _what_forks_inherit() -> list[object]:
-    return [process.ACCESS[name][0]() for name in process.SET_THROUGH_FILES]

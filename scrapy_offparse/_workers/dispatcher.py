@@ -106,8 +106,8 @@ class Dispatcher:
         if page.reason:
             return
         history, plan = self._policy.histories[callback.key], self._policy.plan(callback)
-        for backoff in history.later.values():
-            backoff.pages_to_wait -= 1
+        for key, backoff in history.later.items():
+            backoff.note_page(is_tried=any(stage.key == key for stage in plan.moved))
         with self._under_way(page.response):
             # If a later stage can't go, the page is sent again without it.
             while refused := await self._travel(page, plan):
@@ -178,7 +178,7 @@ class Dispatcher:
 
     def _lose(self, trip: Trip | None) -> None:
         if trip and hasattr(trip, "job") and trip.job.is_warm:
-            self._account.spend_elsewhere(trip.job.worked)
+            self._account.spend_elsewhere(trip.job.worked, trip.client.pool.size)
         self._policy.review()
 
     async def commit_later(self, page: Page) -> bool:
@@ -244,7 +244,7 @@ class Dispatcher:
         price = account.price_of(trip.overhead + _tuning.scaled(_tuning.TRIP_UNMEASURED), overhead)
         reporter.timed(job.waited, job.worked, work)
         account.save(saved)
-        account.spend_elsewhere(overhead)
+        account.spend_elsewhere(overhead, trip.client.pool.size)
         costs.note_job(price, report.outputs)
         if not report.is_profiled:
             costs.note_page(len(page.response.body), saved, report.outputs)

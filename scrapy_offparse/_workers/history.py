@@ -36,7 +36,14 @@ class Backoff:
         self.sent += 1
         return self.sent
 
+    def note_page(self, *, is_tried: bool) -> None:
+        """For a later stage. One that has never got through is tried with one page at a time."""
+        self.pages_to_wait -= 1
+        if is_tried and self.reason and not self.accepted:
+            self.pause(self.reason)
+
     def note_success(self, ticket: int) -> None:
+        self.pages_to_wait *= bool(self.accepted)
         self.accepted += 1
         if self._trial_from is not None and ticket > self._trial_from:
             self._good += 1
@@ -95,7 +102,7 @@ class Costs:
         self._prices: deque[float] = deque(maxlen=_JOBS_REMEMBERED)
         self.pages = self._slow_until = 0
         self.slowdown = 1.0
-        """How many times longer the last checked page took in its worker."""
+        """How many times longer the last checked pages took in a worker."""
         self.in_hooks = self.in_thread = self.items = 0.0
         """For the last page on the reactor: seconds, seconds of parsing, and a count."""
 
@@ -123,6 +130,9 @@ class Costs:
             self._prices.clear()  # a costly job may have become cheap
         work = seconds - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)
         self._work.setdefault(size.bit_length() // 2, Recent(_PAGES_REMEMBERED)).add(work)
+
+    def note_slowdown(self, ratio: float) -> None:
+        self.slowdown = max(ratio, (self.slowdown + ratio) / 2)
 
     def note_job(self, price: float, outputs: int) -> None:
         self._prices.append(max(0.0, price - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)))

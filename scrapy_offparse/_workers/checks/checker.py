@@ -133,7 +133,9 @@ class Checker:
         self._blame.note_success(check.plan, ticket)
         away = report.seconds / (_ALLOWANCE_IF_PROFILED if report.is_profiled else 1)
         slowdown = away / (check.seconds + check.parsing + _tuning.scaled(_tuning.COLD_JOB))
-        history.costs.slowdown = max(1.0, slowdown)
+        # A worker may also be quicker, as it is with links.
+        here = check.seconds + check.parsing
+        history.costs.note_slowdown(slowdown if slowdown > 1 else min(1.0, away / (here or away)))
         if slowdown > self._most_slowdown:
             trust.is_given = False  # so that its next job is timed on both sides again
             history.backoff.pause(_SLOWER)
