@@ -66,6 +66,7 @@ class Assembly:
 
     async def _open(self, spider: Spider) -> None:
         config, crawler = self._config, self._crawler
+        collector.freeze(self)  # first, or our own imports could bring on a full collection
         intake = await output.intake(crawler) if is_asyncio_available() else None
         knows_order = bool(intake) or not is_asyncio_available()
         if parts.passes("Quick decompression", partial(decompression.self_test, crawler)):
@@ -80,7 +81,6 @@ class Assembly:
         is_wanted = self._moves_callbacks or isinstance(spider, CrawlSpider | SitemapSpider)
         if is_wanted and parts.passes("Moving callbacks", parts.scrapy_is_tested, *tests):
             self._take_callbacks(spider, intake)
-        collector.freeze(self)
         self.reporter.say(logging.INFO, "%s", self._what_is_on())
 
     def _spare_tasks(self) -> bool:

@@ -11,8 +11,8 @@ from functools import cache
 
 # CPU costs
 
-TRIP = 0.0025
-"""The reactor's share of a trip to a worker, until one is measured."""
+TRIP, TRIP_PER_STAGE = 0.004, 0.0003
+"""The price of a job, and of each stage that it takes along, until one is measured."""
 TRIP_UNMEASURED = 0.0004
 """What no timer around a trip sees: thread switches and cold caches."""
 COLD_JOB = 0.015

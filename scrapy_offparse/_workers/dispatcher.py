@@ -301,7 +301,7 @@ class Dispatcher:
         if watch.waited and not callback.crawls and is_async(callback.target):
             history.obstacle = history.obstacle or Reason(Cause.ASYNC)
         costs, plan = history.costs, self._policy.plan(callback)
-        costs.items = watch.outputs - watch.requests
+        costs.items, costs.stages = watch.outputs - watch.requests, len(plan.moved)
         costs.in_thread = parsing.seconds_saved(page.response)
         # A pipeline's first item may have had to wait for its tables.
         each_item = sum(stage.timings.mean for stage in plan.moved if stage.timings.count > 1)

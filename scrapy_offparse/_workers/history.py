@@ -100,7 +100,7 @@ class Costs:
     def __init__(self) -> None:
         self._work: dict[int, Recent] = {}
         self._prices: deque[float] = deque(maxlen=_JOBS_REMEMBERED)
-        self.pages = self._slow_until = 0
+        self.pages = self.stages = self._slow_until = 0
         self.slowdown = 1.0
         """How many times longer the last checked pages took in a worker."""
         self.in_hooks = self.in_thread = self.items = 0.0
@@ -119,7 +119,8 @@ class Costs:
         """Of a job. The first ones also read code, and the odd one meets the collector."""
         if len(self._prices) > 2:
             return sorted(self._prices)[len(self._prices) // 3]
-        return _tuning.scaled(_tuning.TRIP + size * _tuning.TRIP_PER_BYTE)
+        more = size * _tuning.TRIP_PER_BYTE + self.stages * _tuning.TRIP_PER_STAGE
+        return _tuning.scaled(_tuning.TRIP + more)
 
     def note_page(self, size: int, seconds: float, outputs: int) -> None:
         # The very first page may have imported or loaded something.

@@ -28,7 +28,7 @@ from scrapy_offparse._workers.project import Plan, Project, hazard_in
 _CLEARLY = 1.25
 _LARGE_PAGE = 1 << 18
 _PAGES_TO_TELL, _PAGES_BETWEEN_COUNTS = 3, 1000
-_GOOD_ODDS = 10
+_FAIR_ODDS, _GOOD_ODDS = 2, 10
 # A check runs its page twice, which a crawl of a few huge feeds would never earn back.
 _PAGES_TO_PAY_FOR_A_CHECK = 8
 
@@ -143,7 +143,7 @@ class Policy:
         # More than the account allows is risked only for a gain that is many times as large.
         cost = _cost_of_finding_out(account.load.pages // _PAGES_BETWEEN_COUNTS)
         pays = in_sight > _GOOD_ODDS * cost or (
-            cost <= account.left and (in_sight > cost or history.costs.is_slow)
+            cost <= account.left and (in_sight > _FAIR_ODDS * cost or history.costs.is_slow)
         )
         if pays and not self._obstacle(callback, history):
             self._pools.start(is_marked=False)
