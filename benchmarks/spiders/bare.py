@@ -20,9 +20,10 @@ class Bare:
     @classmethod
     def update_settings(cls, settings):
         super().update_settings(settings)
-        listed = settings["ITEM_PIPELINES"]
+        listed = settings.getdict("ITEM_PIPELINES")
         cls.pipelines = [load_object(path)() for path in _STATELESS if path in listed]
-        listed.update(dict.fromkeys(_STATELESS), priority="cmdline")
+        rest = {path: order for path, order in listed.items() if path not in _STATELESS}
+        settings.set("ITEM_PIPELINES", rest, priority="cmdline")
 
     async def start(self):
         self.workers = [await self._fork() for _ in range(_WORKERS)]
