@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.crawling import FORKS, beside_stock
+from tests.crawling import FORKS, beside_stock, like_stock
 from tests.exactness import installed
 from tests.exactness.cases import REACTOR, WORKER, places_of, values_of
 from tests.exactness.spiders import real_patterns
@@ -91,3 +91,14 @@ def test_no_job_meets_a_lock_that_a_stopped_import_has_left(site, tmp_path):
     assert "process" in places_of(crawls, "item", lap=2, value=34)
     assert crawls[1].said("imports prefixes", "DEBUG")
     assert not crawls[1].said("waits in its worker", "DEBUG")
+
+
+@pytest.mark.parametrize(
+    ("hook", "place"), [("SetsDataType", WORKER), ("SetsSpidersDataType", REACTOR)]
+)
+def test_an_items_attribute_is_not_taken_for_the_spiders(site, hook, place):
+    hooks = {f"{real_patterns.__name__}.{hook}": 1}
+    ours = like_stock(
+        real_patterns.HasDataType, "auto", start_urls=site.pages(1), SPIDER_MIDDLEWARES=hooks
+    )
+    assert ours.places() == place

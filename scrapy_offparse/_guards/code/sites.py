@@ -57,6 +57,8 @@ class Mention(NamedTuple):
     use: Use
     is_own: bool
     """Whether only ``self`` has it."""
+    is_of_output: bool
+    """Whether only an item or request on its way through the function has it."""
 
 
 class Facts(NamedTuple):
@@ -76,6 +78,7 @@ class _File(NamedTuple):
     """By line, name, and whether that is a variable's and not an attribute's."""
     on_self: set[tuple[int | None, str]]
     on_others: set[tuple[int | None, str]]
+    beside_outputs: set[tuple[int | None, str]]
 
 
 def read(function: FunctionType) -> Facts:
@@ -98,7 +101,10 @@ def _read(code: CodeType, filename: str) -> Facts:
                 use = source.uses.get((line, name, is_global), Use.OTHER)
                 on_self = key in source.on_self
                 is_own = on_self and key not in source.on_others
-                mentions.append(Mention(name, inner, line, is_global, on_self, use, is_own))
+                is_of_output = key in source.on_others and key not in source.beside_outputs
+                mentions.append(
+                    Mention(name, inner, line, is_global, on_self, use, is_own, is_of_output)
+                )
                 tests_identity |= name == "id" if is_global else name in ("is_", "is_not")
             elif step.opname == "IS_OP":
                 other = steps[index - 1]
@@ -165,13 +171,14 @@ def _sorts(code: CodeType) -> set[int]:
 
 @lru_cache(maxsize=256)
 def _source(filename: str) -> _File:
-    source = _File(defaultdict(lambda: Use.NONE), set(), set())
+    source = _File(defaultdict(lambda: Use.NONE), set(), set(), set())
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
         return source
     parents: dict[ast.AST, Any] = {c: n for n in ast.walk(tree) for c in ast.iter_child_nodes(n)}
     sums = {part: use for node in parents for part, use in _parts_of_sum(node)}
+    outputs = {name for node in parents for name in _outputs_in(node)}
     for node, parent in parents.items():
         if isinstance(node, ast.Name | ast.Attribute):
             name = node.id if isinstance(node, ast.Name) else node.attr
@@ -182,7 +189,30 @@ def _source(filename: str) -> _File:
                     source.on_self.add((line, name))
                 if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") != "self":
                     source.on_others.add((line, name))
+                if getattr(node, "value", None) not in outputs:
+                    source.beside_outputs.add((line, name))
     return source
+
+
+def _outputs_in(node: ast.AST) -> list[ast.Name]:
+    """In a pipeline's or an output hook's method, the uses of the variable that holds each."""
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return []
+    bound: list[Any] = []
+    if node.name == "process_item":
+        bound = node.args.args[1:2]
+    elif node.name.startswith("process_spider_output"):
+        loops = (each for each in ast.walk(node) if isinstance(each, ast.For | ast.AsyncFor))
+        bound = [each.target for each in loops if getattr(each.iter, "id", "") == "result"]
+    names = [each for each in ast.walk(node) if isinstance(each, ast.Name | ast.arg)]
+    others = (each for each in names if each not in bound)
+    rebound = {_name(each) for each in others if type(getattr(each, "ctx", 0)) is not ast.Load}
+    variables = set(map(_name, bound)) - rebound
+    return [each for each in names if isinstance(each, ast.Name) and each.id in variables]
+
+
+def _name(node: ast.AST) -> str:
+    return getattr(node, "id", None) or getattr(node, "arg", "")
 
 
 def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use, ast.expr]:

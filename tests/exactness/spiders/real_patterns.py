@@ -1,12 +1,15 @@
 """Habits of large public projects."""
 
 import ast
+import dataclasses
 from importlib.util import find_spec
 from typing import ClassVar
 
+import scrapy
+
 from scrapy_offparse import OffloadSpider, on_reactor
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import here
+from tests.spiders.common import here, number
 
 if find_spec("natives"):
     from exports import Exporter
@@ -146,3 +149,47 @@ class EditsItsTree(Laps):
 
 class MixedIndexed(OffloadSpider, Indexed):
     pass
+
+
+@dataclasses.dataclass
+class Typed:
+    page: int
+    kind: str
+    at: list
+    data_type: str = ""
+
+
+class SetsDataType:
+    @on_reactor
+    async def process_spider_output(self, response, result):
+        async for item in result:
+            item.data_type = "record"
+            yield item
+
+
+class SetsSpidersDataType:
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    @on_reactor
+    async def process_spider_output(self, response, result):
+        async for item in result:
+            yield item
+            item = self.crawler.spider
+            item.data_type = "changed"
+
+
+class HasDataType(scrapy.Spider):
+    name = "typed"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.data_type = "release"
+
+    def parse(self, response):
+        for _ in range(2):
+            yield Typed(number(response), self.data_type, here())
