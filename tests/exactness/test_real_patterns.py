@@ -1,5 +1,7 @@
 """What large public projects do all the time keeps nothing on the reactor without need."""
 
+import re
+
 import pytest
 
 from tests.crawling import FORKS, beside_stock, like_stock
@@ -102,3 +104,11 @@ def test_an_items_attribute_is_not_taken_for_the_spiders(site, hook, place):
         real_patterns.HasDataType, "auto", start_urls=site.pages(1), SPIDER_MIDDLEWARES=hooks
     )
     assert ours.places() == place
+
+
+def test_an_id_in_the_callback_is_not_blamed_on_its_pipelines(site):
+    stock, ours = through(site, real_patterns.Identifies, "Stamps", pages=3)
+    assert ours.output() == stock.output()
+    (line,) = ours.said("calls id()")
+    assert re.match(r"Identifies.parse calls id\(\) .*real_patterns.py:\d+\)", line)
+    assert not ours.said("Stamps")

@@ -15,13 +15,15 @@ from scrapy_offparse._guards.code.kinds import ATOMS, VALUES
 from scrapy_offparse._guards.code.origins import code_objects
 from scrapy_offparse._guards.output.journal import is_data
 from scrapy_offparse._guards.output.references import others_to
-from scrapy_offparse._guards.stopping import refuse
-from scrapy_offparse._reasons import Cause
+from scrapy_offparse._guards.stopping import refuse, running
+from scrapy_offparse._reasons import Cause, site_of
 
 _NUMBERS = frozenset({int, bool, float, complex})
 
 identified: dict[int, object] = {}
 """The data on which the current job has called ``id``."""
+_callers: dict[int, tuple[int | None, str]] = {}
+"""For each, the stage and the line."""
 
 
 def guarded(name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) -> Any:
@@ -33,7 +35,9 @@ def guarded(name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) 
         if is_a_copy(value):
             refuse(Cause.WOULD_DIFFER, "calls id() on something that the crawling process has too")
         if is_data(value) or isinstance(value, Request):
-            identified[builtins.id(value)] = value
+            identified[key := builtins.id(value)] = value
+            caller = sys._getframe(1)
+            _callers[key] = running.stage, site_of(caller.f_code, caller.f_lineno)
         return builtins.id(value)
 
     def hash(value: Any, /) -> int:
@@ -49,10 +53,12 @@ def guarded(name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) 
 
 def check_identified() -> None:
     """At a job's end. What outlives it is copied, and the copy has another id."""
-    is_held = any(others_to(identified, key) for key in identified)
+    held = next((_callers[key] for key in identified if others_to(identified, key)), None)
     identified.clear()
-    if is_held:
-        refuse(Cause.WOULD_DIFFER, "calls id() on something that it yields or keeps")
+    _callers.clear()
+    if held:
+        running.stage, site = held
+        refuse(Cause.WOULD_DIFFER, "calls id() on something that it yields or keeps", site)
 
 
 def _hashes_alike(value: Any, kinds: Container[object]) -> bool:

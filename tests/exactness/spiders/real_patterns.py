@@ -193,3 +193,12 @@ class HasDataType(scrapy.Spider):
     def parse(self, response):
         for _ in range(2):
             yield Typed(number(response), self.data_type, here())
+
+
+class Identifies(scrapy.Spider):
+    name = "identifies"
+
+    def parse(self, response):
+        found = {"page": number(response), "at": here()}
+        assert id(found)
+        yield found
