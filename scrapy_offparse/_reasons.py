@@ -61,7 +61,7 @@ _PHRASES = {
     Cause.THREAD_POOL: "is not marked @in_worker",
     Cause.ASYNC: "is an async def that waits",
     Cause.SMALL: "gets pages below OFFPARSE_MIN_SIZE",
-    Cause.CHEAP: "costs less than the trip to a worker",
+    Cause.CHEAP: "costs less than sending its page to a worker",
     Cause.FIRST_RUN: "has not been measured on such a page yet",
     Cause.STARTING: "has no worker to go to yet",
     Cause.CHECKED: "is being checked against its run in a worker",
@@ -78,7 +78,7 @@ class Reason(NamedTuple):
 
     def __str__(self) -> str:
         """Completes a sentence that starts with a stage's name."""
-        effect = ", an effect outside the process" * (self.cause is Cause.EFFECT)
+        effect = ", which a worker may not do" * (self.cause is Cause.EFFECT)
         return f"{self.words}{effect}{self.site and f' ({self.site})'}"
 
     @property

@@ -23,7 +23,7 @@ STAYING = {
     "case_default_factory": "tests.spiders.state.SERIALS",
     "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
     "case_subclasses": "finds code by name at run time",
-    "case_file_read_and_rewritten": "reads a file, an effect outside the process",
+    "case_file_read_and_rewritten": "reads a file, which a worker may not do",
     "case_database": "uses self.db, ",
     "case_lock": "uses tests.spiders.state.LOCK, a lock that can't be pickled",
     "case_engine": "uses crawler.engine",

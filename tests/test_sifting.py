@@ -144,7 +144,7 @@ def test_a_receiver_that_connects_mid_crawl_hears_of_every_later_duplicate(start
 def test_where_anyone_could_see_a_duplicate_it_goes_the_full_way(start, name, value, cause):
     ours = compared(Ruled, start_urls=start, **{name: value})
     assert ours.stats["dupefilter/filtered"] and not ours.stats["offparse/requests/sifted"]
-    (line,) = ours.said("not sifted out")
+    (line,) = ours.said("not dropped early")
     assert cause in line
 
 

@@ -87,7 +87,7 @@ class Delivery:
         cause = f"every duplicate request goes the full way, for {obstacle} to see"
         self._reporter.losses[cause] += requests * each
         message = (
-            "Duplicate requests are not sifted out early, because %s could see or change them. "
+            "Duplicate requests are not dropped early, because %s could see or change them. "
             "Each then costs the reactor roughly %d microseconds."
         )
         self._reporter.say_once("sifting", logging.INFO, message, obstacle, each * 1e6)

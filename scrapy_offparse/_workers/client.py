@@ -20,7 +20,7 @@ from scrapy_offparse._workers.pool.arrivals import Arrivals
 from scrapy_offparse._workers.pool.queueing import Pool
 from scrapy_offparse._workers.pool.starting import Starter
 from scrapy_offparse._workers.sending.comparison import LibraryComparison
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
 from scrapy_offparse._workers.wire import plain
 
@@ -50,7 +50,7 @@ class Client:
         self.config, self.account, self.reporter = config, account, reporter
         self.is_marked, self._makes_rows, self.has_failed = is_marked, makes_rows, False
         self.arrivals = Arrivals(Loop())
-        self.side = ParentSide(reporter.crawler, owners, [reporter.stats])
+        self.side = CrawlEnd(reporter.crawler, owners, [reporter.stats])
         forks = forking.is_possible() and (not is_marked or sqlite.can_part())
         self.libraries = LibraryComparison(owners.values(), forks=forks)
 

@@ -137,7 +137,7 @@ class Dispatcher:
         history.last_cut = plan.cut
         cache = client.cache(callback, plan.moved, _rules_hooks(callback))
         if not callback.is_marked:
-            cache.forms.limits = self._policy.limits(history, size)
+            cache.packing.limits = self._policy.limits(history, size)
         is_traced = not callback.is_marked and self._checker.wants(history, plan.cut, size)
         call = Call(
             callback.entry,

@@ -83,7 +83,7 @@ class Trip:
             refused = self._guarded("checking", partial(objection, report))
         if refused and report.acted:
             refused = Refused(refused.reason._replace(cause=Cause.CANNOT_COMMIT))
-        elif not refused and report.wrote and self.cache.forms.is_unrepeatable:
+        elif not refused and report.wrote and self.cache.packing.is_unrepeatable:
             detail = "changes shared state, and may also act beyond the process"
             refused = Refused(Reason(Cause.CANNOT_COMMIT, detail))
         return refused and self._turn_down(refused)
@@ -192,7 +192,7 @@ class Trip:
         referred.update(key for held in snapshot.held if held.watch for key in held.watch.ids)
         for held in (held for each in reads.snapshots for held in each.held):
             shares = held.watch and not referred.isdisjoint(held.watch.ids)
-            if shares and held.watch and held.watch.changed() and not reads.cache.forms.is_marked:
+            if shares and held.watch and held.watch.changed() and not reads.cache.packing.is_marked:
                 raise NeedsReactor(first_reach((owner, name)))
         mirrors = reads.cache.mirrors_of([snapshot])
         shared += filter(None, mirrors)
@@ -248,7 +248,7 @@ class Trip:
         ):
             return Refused(Reason(Cause.LIMIT, "makes a stats call that may fail"))
         module = client.libraries.difference(self.job.group, report.libraries)
-        if not module or report.acted or self.cache.forms.is_unrepeatable:
+        if not module or report.acted or self.cache.packing.is_unrepeatable:
             return None
         detail = f"uses {module}, whose state is not the same in a worker"
         return Refused(Reason(Cause.STALE, detail))
@@ -256,7 +256,7 @@ class Trip:
     def _turn_down(self, refused: Refused) -> Refused:
         cache = self.cache
         cache.distrust()
-        cache.forms.whole.update([refused.whole] if refused.whole is not None else [])
+        cache.packing.whole.update([refused.whole] if refused.whole is not None else [])
         if refused.traceback:
             lines = "".join(f"\n  {printable(line)}" for line in refused.traceback.splitlines())
             logger.debug("%s failed in a worker:%s", cache.name, lines)

@@ -33,9 +33,9 @@ def test_the_whole_output_is_stocks(crawls):
         ("amount_that_fails", "needs all of self.totals"),
         ("sum_inside_a_sum", "needs all of"),
         ("cached_by_chance", "adds to the cache of run_id"),
-        ("written_by_lxml", "an effect outside the process"),
-        ("document_from_a_helper", "an effect outside the process"),
-        ("document_found_late", "an effect outside the process"),
+        ("written_by_lxml", "which a worker may not do"),
+        ("document_from_a_helper", "which a worker may not do"),
+        ("document_found_late", "which a worker may not do"),
     ],
 )
 def test_the_first_page_runs_on_the_reactor(crawls, case, cause):

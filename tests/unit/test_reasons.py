@@ -32,7 +32,7 @@ def test_only_what_is_no_fault_of_marked_code_is_no_error():
         (Reason(Cause.NEEDS_CRAWLER, "opens a shell", "f, a.py:3"), "opens a shell (f, a.py:3)"),
         (
             Reason(Cause.EFFECT, "writes a file", "f, a.py:3"),
-            "writes a file, an effect outside the process (f, a.py:3)",
+            "writes a file, which a worker may not do (f, a.py:3)",
         ),
     ],
 )

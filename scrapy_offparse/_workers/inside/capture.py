@@ -16,14 +16,14 @@ from scrapy_offparse._guards.state.process import NO_HANDLER, UNTOUCHED, LoggerS
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._workers.inside import imports
-from scrapy_offparse._workers.inside.worker_side import WorkerSide
+from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import pickling, rebuild
 from scrapy_offparse._workers.wire.exceptions import Shown, portable
 from scrapy_offparse._workers.wire.messages import PAGE
 
 
 class Capture(logging.Handler):
-    def __init__(self, side: WorkerSide) -> None:
+    def __init__(self, side: WorkerEnd) -> None:
         super().__init__()
         self.is_on = False
         self.check_libraries: Callable[[], object] = bool
@@ -144,7 +144,7 @@ class Capture(logging.Handler):
             recording.add_effect(effects.warn, str(message), category, filename, lineno)
 
 
-def _with_errors(value: Any, side: WorkerSide) -> Any:
+def _with_errors(value: Any, side: WorkerEnd) -> Any:
     if isinstance(value, BaseException):
         return portable(value, side)
     if type(value) in (list, tuple):
@@ -153,7 +153,7 @@ def _with_errors(value: Any, side: WorkerSide) -> Any:
 
 
 class _Stream(io.TextIOBase):
-    def __init__(self, name: str, index: int, capture: Capture, side: WorkerSide) -> None:
+    def __init__(self, name: str, index: int, capture: Capture, side: WorkerEnd) -> None:
         self._name, self._index = name, index
         self._capture, self._side = capture, side
         self._real: TextIO = getattr(sys, name)

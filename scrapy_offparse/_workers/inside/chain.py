@@ -24,7 +24,7 @@ from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import result_of, without_loop
 from scrapy_offparse._stages import Role
 from scrapy_offparse._workers.inside import later_stages, yields
-from scrapy_offparse._workers.inside.worker_side import WorkerSide
+from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire.messages import Call
 
 _UNHEARD = nullcontext()
@@ -32,7 +32,7 @@ _waits: Any = partial(refuse, Cause.WAITS)
 
 
 class StageChain:
-    def __init__(self, side: WorkerSide, call: Call, response: Response | None) -> None:
+    def __init__(self, side: WorkerEnd, call: Call, response: Response | None) -> None:
         self._side = side
         self._call = call
         self._response = response

@@ -33,7 +33,7 @@ from scrapy_offparse._workers.inside.process_state import JobProcessState
 from scrapy_offparse._workers.inside.result import JobResult
 from scrapy_offparse._workers.inside.store import Store
 from scrapy_offparse._workers.inside.transaction import CARRIED, CARRIED_LABEL, Timer
-from scrapy_offparse._workers.inside.worker_side import Unpacked, WorkerSide
+from scrapy_offparse._workers.inside.worker_end import Unpacked, WorkerEnd
 from scrapy_offparse._workers.wire import exceptions
 from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
 from scrapy_offparse.errors import OffparseError
@@ -48,7 +48,7 @@ class Runner:
     ) -> None:
         sys.set_asyncgen_hooks(None, None)  # the crawl's event loop doesn't run here
         self.store = Store()
-        self._side = WorkerSide(setup, self.store, ask, inherited)
+        self._side = WorkerEnd(setup, self.store, ask, inherited)
         self.uninstall = self._side.uninstall
         self.guarded = origins.users_classes(inherited.values())
         """The classes of the stages' owners, which inherited libraries may hold."""

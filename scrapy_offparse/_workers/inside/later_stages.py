@@ -25,7 +25,7 @@ from scrapy_offparse._links.following import Draft
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Effect, Processed, result_of, without_loop
 from scrapy_offparse._stages import Role, Step
-from scrapy_offparse._workers.inside.worker_side import WorkerSide
+from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import exceptions
 
 Numbered = Sequence[tuple[int, Step]]
@@ -58,7 +58,7 @@ def in_stage(number: int, outputs: Iterator[Any], *, may_raise: bool = False) ->
 
 
 def through_hooks(
-    hooks: Numbered, outputs: Iterator[Any], response: Response, side: WorkerSide, *, is_async: bool
+    hooks: Numbered, outputs: Iterator[Any], response: Response, side: WorkerEnd, *, is_async: bool
 ) -> Iterator[Any]:
     """``is_async`` says whether Scrapy would pass the callback's output on as an async one."""
     for role, group in groupby(hooks, key=lambda each: each[1].role):
@@ -106,7 +106,7 @@ async def _as_async(outputs: Iterator[Any]) -> AsyncIterator[Any]:
 
 
 class LeadingPipelines:
-    def __init__(self, pipelines: Numbered, side: WorkerSide, trace: Trace | None) -> None:
+    def __init__(self, pipelines: Numbered, side: WorkerEnd, trace: Trace | None) -> None:
         self._side = side
         self._trace = trace
         spider = (side.fixture(SPIDER),)

@@ -18,7 +18,7 @@ from scrapy_offparse._links.rows import Tabulator
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Processed
 from scrapy_offparse._stages import Role
-from scrapy_offparse._workers.inside.worker_side import WorkerSide
+from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import pickling
 from scrapy_offparse._workers.wire.messages import Call, Done
 
@@ -27,7 +27,7 @@ _MOST_OUTPUTS, _MOST_BYTES = 20_000, 32 << 20
 
 
 class JobResult:
-    def __init__(self, side: WorkerSide, call: Call, tabulator: Tabulator | None) -> None:
+    def __init__(self, side: WorkerEnd, call: Call, tabulator: Tabulator | None) -> None:
         self._side = side
         self._call = call
         self._tabulator = tabulator

@@ -10,7 +10,7 @@ from scrapy_offparse._guards.state import changes, tables
 from scrapy_offparse._guards.state.places import ABSENT, SPIDER, Place, describe, name_of
 from scrapy_offparse._guards.state.watch import Watch
 from scrapy_offparse._reasons import Cause, Reason
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.sending.mirrors import Mirror
 from scrapy_offparse._workers.sending.snapshot import Snapshot, is_equal_atom
 from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
@@ -57,7 +57,7 @@ class ReadSet:
 
 
 def commit(
-    side: ParentSide, reads: ReadSet, report: Report, data: bytes
+    side: CrawlEnd, reads: ReadSet, report: Report, data: bytes
 ) -> Done | Conflict | Refused:
     done = validate(side, reads, report, data)
     if isinstance(done, Done):
@@ -69,11 +69,11 @@ def commit(
 
 
 def validate(
-    side: ParentSide, reads: ReadSet, report: Report, data: bytes
+    side: CrawlEnd, reads: ReadSet, report: Report, data: bytes
 ) -> Done | Conflict | Refused:
     """All of a commit that changes nothing."""
     # Marked work that only reads stands as of the moment when it was packed.
-    if report.wrote or not reads.cache.forms.is_marked:
+    if report.wrote or not reads.cache.packing.is_marked:
         if conflict := conflict_in_state(side, reads, report):
             return conflict
         if reads.carried.changed():
@@ -88,12 +88,12 @@ def validate(
     return done
 
 
-def conflict_in_state(side: ParentSide, reads: ReadSet, report: Report) -> Conflict | None:
+def conflict_in_state(side: CrawlEnd, reads: ReadSet, report: Report) -> Conflict | None:
     reads.parts = []
     return _in_tables(reads, report) or _in_places(side, reads, report)
 
 
-def misses_an_attribute(side: ParentSide, reads: ReadSet, report: Report | Refused) -> bool:
+def misses_an_attribute(side: CrawlEnd, reads: ReadSet, report: Report | Refused) -> bool:
     """Whether it has read one that was set for the first time since, as by ``self.count += 1``."""
     unsent = report.attributes - reads.snapshots[0].attributes if type(report) is Report else ()
     return any(name in vars(side.owners[label]) for label, name in unsent)
@@ -116,7 +116,7 @@ def _share_constants(reads: ReadSet, report: Report) -> Refused | None:
     for token, key, _ in report.entries:
         place, mirror, _ = found[token]
         parts = list(tables.constants_in(tables.entry_of(mirror.table, key)))
-        if reads.cache.forms.tests_identity and any(id(part) in reads.known for part in parts):
+        if reads.cache.packing.tests_identity and any(id(part) in reads.known for part in parts):
             reason = Reason(Cause.LIMIT, f"reaches part of {describe(place)} by two routes")
             return Refused(reason, whole=token)
         constants += parts
@@ -130,7 +130,7 @@ def _conflict(reads: ReadSet, place: Place) -> Conflict:
     return Conflict(describe(place), site, owner=name_of(place)[0], attribute=attribute)
 
 
-def _in_places(side: ParentSide, reads: ReadSet, report: Report) -> Conflict | None:
+def _in_places(side: CrawlEnd, reads: ReadSet, report: Report) -> Conflict | None:
     for snapshot in reads.snapshots:
         for place in snapshot.changes(None if reads.was_trusted else report.attributes):
             return _conflict(reads, place)
@@ -211,7 +211,7 @@ def _obstacle(reads: ReadSet, report: Report, writes: changes.Writes) -> Conflic
     return None
 
 
-def _apply(side: ParentSide, reads: ReadSet, report: Report, writes: changes.Writes) -> None:
+def _apply(side: CrawlEnd, reads: ReadSet, report: Report, writes: changes.Writes) -> None:
     mirrors = {token: mirror for token, (_, mirror, _) in reads.tables().items()}
     sizes = {token: len(mirrors[token].table) for token in report.tables}
     changes.commit(writes, side.owners, {token: m.table for token, m in mirrors.items()})

@@ -11,7 +11,7 @@ from scrapy_offparse._compat import memory, runtime
 from scrapy_offparse._guards.code.kinds import ATOMS, Kind, kind_of
 from scrapy_offparse._guards.state.places import ABSENT, PROCESS_STATE, Place, is_owner, key_of
 from scrapy_offparse._guards.state.watch import Watch, WatchGroup
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.sending.mirrors import Mirror
 from scrapy_offparse._workers.wire.messages import CounterRef, EmptyCache, TableRef, Unsendable
 from scrapy_offparse._workers.wire.pickling import Parcel
@@ -78,7 +78,7 @@ class Snapshot:
     def _watched(self) -> set[int]:
         return set[int]().union(*(held.watch.ids for held in self.held if held.watch))
 
-    def hold(self, side: ParentSide, place: Place, value: Any, sent: Any) -> None:
+    def hold(self, side: CrawlEnd, place: Place, value: Any, sent: Any) -> None:
         owner, _ = key = key_of(place)
         self.sent[key] = type(sent)
         cls: type = type(value)

@@ -28,8 +28,8 @@ from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stages import Step
 from scrapy_offparse._stats import logger
 from scrapy_offparse._workers.pool.jobs import Shared
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
-from scrapy_offparse._workers.sending.forms import Forms
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
+from scrapy_offparse._workers.sending.packing import PackingRules
 from scrapy_offparse._workers.sending.snapshot import Snapshot, size_of
 from scrapy_offparse._workers.wire import pickling
 from scrapy_offparse._workers.wire.messages import CounterRef, ModuleName, TableRef, Values
@@ -46,7 +46,7 @@ class SnapshotCache:
 
     def __init__(
         self,
-        side: ParentSide,
+        side: CrawlEnd,
         name: str,
         *,
         is_marked: bool,
@@ -60,8 +60,8 @@ class SnapshotCache:
         if steps:
             side.stages[self.key.decode()] = steps
             self.reach.add_place((STAGES, self.key.decode()))
-        self.forms = Forms(side, self.reach, is_marked=is_marked, quick=quick)
-        self.forms.whole = side.whole.setdefault(name, set())
+        self.packing = PackingRules(side, self.reach, is_marked=is_marked, quick=quick)
+        self.packing.whole = side.whole.setdefault(name, set())
         self.name = name
         self._side = side
         self._kept: tuple[Snapshot, Shared, Known, object] | None = None
@@ -79,13 +79,13 @@ class SnapshotCache:
 
     def outdate(self) -> None:
         self._kept = None
-        self.forms.weigh_again()
+        self.packing.weigh_again()
 
     def current(self) -> tuple[list[Snapshot], list[Shared], Known]:
         """The snapshots for a job, what its worker must have, and the objects that both know."""
         # The commit checks again, so a snapshot that has long been the same is seldom looked at.
         self._quiet_jobs += 1
-        is_quiet = self._quiet_jobs > _QUIET_JOBS and not self.forms.is_marked
+        is_quiet = self._quiet_jobs > _QUIET_JOBS and not self.packing.is_marked
         self.was_trusted = is_quiet and self._quiet_jobs % _JOBS_PER_LOOK != 0
         if self._kept and not self.was_trusted:
             changed = [key_of(place) for place in self._kept[0].changes()]
@@ -110,7 +110,7 @@ class SnapshotCache:
 
     def _extent(self) -> object:
         """Changes when more is to be sent, or in another form."""
-        reach, forms = self.reach, self.forms
+        reach, forms = self.reach, self.packing
         sizes = reach.extent(), len(forms.unsendable), len(forms.whole)
         return sizes, [*map(tuple, map(vars, self._owners.values()))]
 
@@ -130,7 +130,7 @@ class SnapshotCache:
         return snapshot, Shared(self.key, [snapshot.parcel.data]), known, self._extent()
 
     def _is_volatile(self, place: Place) -> bool:
-        form = self.forms.form_of(place, self._read(place))
+        form = self.packing.form_of(place, self._read(place))
         return self._changes[key_of(place)] >= _CHANGES_TO_BE_VOLATILE or type(form) is CounterRef
 
     def _read(self, place: Place) -> Any:
@@ -138,7 +138,7 @@ class SnapshotCache:
 
     def more(self, place: Place, snapshots: Sequence[Snapshot], known: Known) -> Snapshot:
         """A place that a running job has asked for, and what it leads to."""
-        basis, snapshot = self.forms.is_quick, None
+        basis, snapshot = self.packing.is_quick, None
         sent = {key: form for each in snapshots for key, form in each.sent.items()}
         had = {id(owner) for each in snapshots for owner, _ in each.sizes}
         self.reach.add_place(place)
@@ -148,9 +148,9 @@ class SnapshotCache:
             snapshot = self._pack(
                 places, known, [o for k, o in self.reach.holders.items() if k not in had]
             )
-        outdated = basis != self.forms.is_quick or any(
+        outdated = basis != self.packing.is_quick or any(
             form in (CounterRef, TableRef)
-            and type(self.forms.form_of(each, self._read(each))) is not form
+            and type(self.packing.form_of(each, self._read(each))) is not form
             for key, each in self.reach.places.items()
             if (form := sent.get(key)) and isinstance(each[0], ModuleType)
         )
@@ -186,7 +186,7 @@ class SnapshotCache:
         return Reason(Cause.CANNOT_COPY, f"gets something that can't be pickled ({error})")
 
     def _pickle(self, value: object, known: Known | None) -> Parcel:
-        forms = self.forms
+        forms = self.packing
         return pickling.pack(self._side, value, known, vetting=forms, exact=not forms.is_marked)
 
     def _includes_more(self, found: Sequence[object]) -> bool:
@@ -198,7 +198,7 @@ class SnapshotCache:
     def _pack(self, places: list[Place], known: Known | None, owners: list[Any]) -> Snapshot | None:
         """None if the attempt has shown that more is to be sent, or in another form."""
         values = list(map(self._read, places))
-        forms = [self.forms.form_of(*pair) for pair in zip(places, values, strict=True)]
+        forms = [self.packing.form_of(*pair) for pair in zip(places, values, strict=True)]
         classes = [_outline(owner) for owner in owners if isinstance(owner, type)]
         # A module that merely owns a global is not in the code's hands.
         named = [
@@ -212,7 +212,7 @@ class SnapshotCache:
                 ),
                 methods=_methods_of(self._owners),
                 owners=tuple(self._owners),
-                is_quick=self.forms.is_quick,
+                is_quick=self.packing.is_quick,
             )
         try:
             parcel = self._pickle(sent, known)
@@ -224,7 +224,7 @@ class SnapshotCache:
         if self._includes_more(parcel.found):
             return None
         snapshot = Snapshot(parcel, sent.attributes or frozenset())
-        snapshot.by_identity = self.forms.tests_identity
+        snapshot.by_identity = self.packing.tests_identity
         snapshot.sizes = [(o, size_of(o)) for o in owners if isinstance(o, type | enum.Enum)]
         for place, value, form in zip(places, values, forms, strict=True):
             snapshot.hold(self._side, place, value, form)
@@ -254,7 +254,7 @@ class SnapshotCache:
             owner, name = key_of(places[index])
             if owner in (PROCESS_STATE, STAGES) or (not is_owner(owner) and name.startswith("__")):
                 raise NeedsReactor(unsendable[index])
-            self.forms.unsendable[owner, name] = (values[index], unsendable[index])
+            self.packing.unsendable[owner, name] = (values[index], unsendable[index])
 
     def flaw_of(self, label: str, value: Any, size: list[int] | None = None) -> Reason | None:
         """Why a value can't travel, if so."""
@@ -280,9 +280,9 @@ class SnapshotCache:
             return
         forms = {CounterRef: " as a counter", TableRef: " entry by entry"}
         names = ", ".join(
-            describe(place) + forms.get(type(self.forms.form_of(place, value)), "")
+            describe(place) + forms.get(type(self.packing.form_of(place, value)), "")
             for key, place in self.reach.places.items()
-            if key_of(place)[0] != PROCESS_STATE and key not in self.forms.unsendable
+            if key_of(place)[0] != PROCESS_STATE and key not in self.packing.unsendable
             if (value := self._read(place)) is not ABSENT
         )
         if names != self._said:

@@ -11,7 +11,7 @@ from typing import Any
 from tblib import Traceback
 
 from scrapy_offparse._workers.wire.pickling import Rebuilt, dump, pack, unpack
-from scrapy_offparse._workers.wire.rebuild import Side
+from scrapy_offparse._workers.wire.rebuild import PipeEnd
 
 _Frame = tuple[str, str, int, str]
 _FRAMES_AT_EACH_END = 60
@@ -35,7 +35,7 @@ class Shown:
         return self._repr
 
 
-def portable(value: Any, side: Side, depth: int = 0) -> Any:
+def portable(value: Any, side: PipeEnd, depth: int = 0) -> Any:
     """Something that pickles, and comes out as the value or as the nearest thing to it."""
     if isinstance(value, BaseException) and depth < _LONGEST_CHAIN:
         links = [portable(getattr(value, link), side, depth + 1) for link in _LINKS]
@@ -49,14 +49,14 @@ def portable(value: Any, side: Side, depth: int = 0) -> Any:
     return Shown(value) if _copy_of(value, side) is _NO_COPY else value
 
 
-def _copy_of(value: Any, side: Side) -> Any:
+def _copy_of(value: Any, side: PipeEnd) -> Any:
     try:
         return unpack(side, pack(side, value, exact=True).data)[0]
     except Exception:  # any object's own hooks may run here
         return _NO_COPY
 
 
-def _bare(error: BaseException, side: Side, depth: int) -> Any:
+def _bare(error: BaseException, side: PipeEnd, depth: int) -> Any:
     # Pickle would call __init__ with the args, which suits few exceptions that define one.
     attributes = {name: getattr(error, name, None) for name in _fields(type(error))}
     attributes = {name: value for name, value in attributes.items() if value is not None}
@@ -77,7 +77,7 @@ def _fields(cls: type) -> list[str]:
     return [name for name in names if not name.startswith("__") and name != "obj"]
 
 
-def _portable_base(error: BaseException, side: Side) -> type:
+def _portable_base(error: BaseException, side: PipeEnd) -> type:
     for base in type(error).__mro__:
         with suppress(TypeError, ValueError):  # a class that wants particular arguments
             if dump(side, base) and isinstance(_imitate("Trial", base, ""), BaseException):

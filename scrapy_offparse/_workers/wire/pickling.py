@@ -44,7 +44,7 @@ from scrapy_offparse._links.quick import QuickExtractor
 from scrapy_offparse._reasons import Reason
 from scrapy_offparse._workers.wire import instances, rebuild
 from scrapy_offparse._workers.wire.known import Known, Objects, Table, load_table
-from scrapy_offparse._workers.wire.rebuild import Side
+from scrapy_offparse._workers.wire.rebuild import PipeEnd
 
 __all__ = ["Known"]
 
@@ -103,7 +103,7 @@ class Rebuilt:
 
 
 def pack(
-    side: Side,
+    side: PipeEnd,
     value: object,
     known: Known | None = None,
     *,
@@ -125,7 +125,7 @@ def pack(
     return Parcel(file.getvalue(), pickler, table.values, pickler.found)
 
 
-def unpack(side: Side, data: bytes, known: Known | None = None) -> tuple[Any, Parcel]:
+def unpack(side: PipeEnd, data: bytes, known: Known | None = None) -> tuple[Any, Parcel]:
     size = int.from_bytes(data[-8:], "little")
     values, load = load_table(data[-8 - size : -8], known or Known())
     unpickler = _Unpickler(io.BytesIO(data))
@@ -137,7 +137,7 @@ def unpack(side: Side, data: bytes, known: Known | None = None) -> tuple[Any, Pa
         rebuild.current.reset(token)
 
 
-def dump(side: Side, value: object) -> bytes | None:
+def dump(side: PipeEnd, value: object) -> bytes | None:
     """Bytes that change when the value does, or None if it has no pickle."""
     file = io.BytesIO()
     try:
@@ -163,7 +163,9 @@ def always_by_value(cls: type) -> Any:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, side: Side, vetting: Vetting | None, exact: bool) -> None:
+    def __init__(
+        self, file: io.BytesIO, side: PipeEnd, vetting: Vetting | None, exact: bool
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._side = side
         self._vetting = vetting

@@ -36,7 +36,7 @@ class ClassToken(NamedTuple):
     name: str
 
 
-class Side(ABC):
+class PipeEnd(ABC):
     """What pickling needs to know about the process that it runs in."""
 
     @abstractmethod
@@ -68,7 +68,7 @@ class Side(ABC):
         raise TypeError("a cached function can't leave a worker")
 
 
-current: ContextVar[tuple[Side, Callable[[bytes], Any]]] = ContextVar("current")
+current: ContextVar[tuple[PipeEnd, Callable[[bytes], Any]]] = ContextVar("current")
 
 
 def fixture(name: str) -> Any:

@@ -6,7 +6,7 @@ from scrapy.settings import Settings
 from scrapy_offparse._guards.state.changes import Writes
 from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._workers.sending.commit import ReadSet, commit
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
 from scrapy_offparse._workers.wire import pickling
 from scrapy_offparse._workers.wire.messages import CALL, Done, Report
@@ -48,7 +48,7 @@ class Stage:
         self.owners = {SPIDER: module.Shop(), "pipeline": module.Pipeline()}
         self.owner, self.settings = self.owners[label], Settings({"SHOP_KEY": 1})
         crawler = SimpleNamespace(settings=self.settings, stats=SimpleNamespace())
-        self.side = ParentSide(crawler, self.owners, [])
+        self.side = CrawlEnd(crawler, self.owners, [])
         self.cache = SnapshotCache(self.side, "run", is_marked=is_marked, quick=False)
         self.cache.reach.add_entry(self.owner.run)
 

@@ -33,7 +33,7 @@ def test_marked_work_gets_its_tables_whole(new_stage):
 
 def test_a_table_that_has_proved_to_be_needed_whole_is_sent_so(stage):
     kept(stage)
-    stage.cache.forms.whole.add(stage.token("seen"))
+    stage.cache.packing.whole.add(stage.token("seen"))
     assert stage.sent()[stage.place("seen")] == {"a"}
 
 
@@ -131,7 +131,7 @@ def test_a_place_that_a_job_asks_for_comes_alone_and_goes_with_later_jobs(stage)
 
 def test_a_job_stops_if_what_it_asks_for_changes_the_form_of_what_it_has(stage, user_module):
     stage.owner.idle = user_module("def make(): return type").make
-    stage.cache.forms._quick = True
+    stage.cache.packing._quick = True
     reads = stage.pack()
     with pytest.raises(NeedsReactor) as stopped:
         stage.cache.more(stage.place("idle"), reads.snapshots, reads.known)

@@ -5,7 +5,7 @@ from scrapy import Spider
 from scrapy.settings import Settings
 
 from scrapy_offparse._guards.state.places import SPIDER
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 
 
 class Shop(Spider):
@@ -20,7 +20,7 @@ class Shop(Spider):
 def new_side():
     spider = Shop()
     spider.crawler = SimpleNamespace(settings=Settings(), stats=SimpleNamespace())
-    return ParentSide(spider.crawler, {SPIDER: spider}, [])
+    return CrawlEnd(spider.crawler, {SPIDER: spider}, [])
 
 
 @pytest.fixture

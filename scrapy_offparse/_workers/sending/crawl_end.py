@@ -33,7 +33,7 @@ from scrapy_offparse._workers.wire import pickling, rebuild
 from scrapy_offparse._workers.wire.messages import Setup
 
 
-class ParentSide(rebuild.Side):
+class CrawlEnd(rebuild.PipeEnd):
     def __init__(
         self, crawler: Crawler, owners: Mapping[str, Any], stats: Sequence[object]
     ) -> None:

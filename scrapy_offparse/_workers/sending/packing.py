@@ -26,7 +26,7 @@ from scrapy_offparse._guards.state.places import (
 from scrapy_offparse._links.quick import QuickExtractor
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._workers.pool import forking
-from scrapy_offparse._workers.sending.crawl_side import ParentSide
+from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.wire.messages import (
     Builtin,
     CounterRef,
@@ -41,8 +41,8 @@ _FEW_ENTRIES = 10_000
 _MADE_BY_IMPORT = (etree.XPath, etree.XMLParser, etree.HTMLParser, etree.XSLT)
 
 
-class Forms:
-    def __init__(self, side: ParentSide, reach: Reach, *, is_marked: bool, quick: bool) -> None:
+class PackingRules:
+    def __init__(self, side: CrawlEnd, reach: Reach, *, is_marked: bool, quick: bool) -> None:
         self._side = side
         self._reach = reach
         self._quick = quick and not is_marked  # its end may mean a second run

@@ -98,7 +98,7 @@ class Unpacked:
         return set(map(id, self.objects.values())).union(*(w.ids for _, _, w in self.watches))
 
 
-class WorkerSide(rebuild.Side):
+class WorkerEnd(rebuild.PipeEnd):
     def __init__(
         self,
         setup: Setup,
