@@ -1,10 +1,11 @@
 """A shop to crawl offline. Nothing here is needed to use scrapy-offparse."""
 
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
-
-from scrapy import signals
 
 from example.demo_pages import render
 
@@ -23,6 +24,8 @@ class DemoSiteMiddleware:
 
     @classmethod
     def from_crawler(cls, crawler):
+        from scrapy import signals  # not at the top, which the server's process runs too
+
         middleware = cls()
         crawler.signals.connect(middleware.close, signals.spider_closed)
         return middleware
@@ -37,19 +40,25 @@ class DemoSiteMiddleware:
             self.site.close()
 
 
-class DemoSite(ThreadingHTTPServer):
-    """Serves the shop at `url`, on a free loopback port, until it is closed."""
-
-    request_queue_size = 128
+class DemoSite:
+    """Serves the shop at `url`, from a process of its own, as a real site would."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        # The path is passed on, since under scrapyd this module is in an egg.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # A session of its own, so that it outlasts Ctrl-C for a graceful stop.
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", __name__], env=environment, start_new_session=True, **pipes
+        )
+        self.url = f"http://127.0.0.1:{int(self.process.stdout.readline())}"
 
     def close(self):
-        self.shutdown()
-        self.server_close()
+        self.process.communicate()
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -81,3 +90,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format, *args):
         pass
+
+
+if __name__ == "__main__":
+    server = Server(("127.0.0.1", 0), Handler)
+    print(server.server_port, flush=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.stdin.read()  # which ends with the crawl, however that ends

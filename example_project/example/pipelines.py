@@ -35,35 +35,26 @@ class DuplicatesPipeline:
 class SQLitePipeline:
     """Keeps the latest copy of each item in the file that SQLITE_DATABASE names."""
 
-    batch_size = 100
-
     def __init__(self, path):
         self.path = path
-        self.rows = []
 
     @classmethod
     def from_crawler(cls, crawler):
         return cls(crawler.settings["SQLITE_DATABASE"])
 
     def open_spider(self):
-        self.connection = sqlite3.connect(self.path)
+        # No transaction stays open, so that several crawlers can share the file.
+        self.connection = sqlite3.connect(self.path, isolation_level=None)
+        self.connection.execute("PRAGMA synchronous = OFF")
         self.connection.execute(
             "CREATE TABLE IF NOT EXISTS items (key TEXT PRIMARY KEY, data TEXT)"
         )
 
     def process_item(self, item):
         adapter = ItemAdapter(item)
-        self.rows.append((key_of(adapter), json.dumps(adapter.asdict())))
-        if len(self.rows) >= self.batch_size:
-            self.write()
+        row = key_of(adapter), json.dumps(adapter.asdict())
+        self.connection.execute("INSERT OR REPLACE INTO items VALUES (?, ?)", row)
         return item
 
     def close_spider(self):
-        self.write()
         self.connection.close()
-
-    def write(self):
-        # A short transaction, so that several crawlers can share the file.
-        with self.connection:
-            self.connection.executemany("INSERT OR REPLACE INTO items VALUES (?, ?)", self.rows)
-        self.rows.clear()
