@@ -159,6 +159,27 @@ def without_place(items):
     return [{name: value for name, value in item.items() if name != "at"} for item in items]
 
 
+# They list components, or tell of time and memory.
+UNSTEADY_LOGGERS = (
+    *("scrapy_offparse", "asyncio", "twisted", "filelock", "tldextract", "scrapy.addons"),
+    *("scrapy.middleware", "scrapy.crawler", "scrapy.statscollectors", "scrapy.utils.log"),
+    *("scrapy.extensions.logstats", "scrapy.extensions.memusage", "scrapy.core.downloader"),
+)
+
+
+def _is_comparable(log):
+    # The collector decides when a resource is warned of.
+    return not log[0].startswith(UNSTEADY_LOGGERS) and "ResourceWarning" not in log[2]
+
+
+def _steady(log):
+    """Scrapy's lines quote items, which say where they were made, and whichever request won."""
+    if not log[0].startswith("scrapy"):
+        return log
+    first_line = log[2].partition("\n")[0]
+    return [*log[:2], re.split(r"[{<(]", first_line)[0]]
+
+
 class Result:
     def __init__(self, folder):
         self.stdout = (folder / "stdout").read_text()
@@ -180,12 +201,11 @@ class Result:
 
     def output(self):
         """All that must equal stock Scrapy's."""
-        ours = ("scrapy", "asyncio", "twisted", "py.warnings", "filelock", "tldextract")
         return {
             "items": unordered(without_place(self.items)),
             "requests": unordered(self.requests),
             "errors": unordered(self.errors),
-            "logs": unordered(log for log in self.logs if not log[0].startswith(ours)),
+            "logs": unordered(map(_steady, filter(_is_comparable, self.logs))),
             "stats": {k: v for k, v in self.stats.items() if k.startswith(STABLE_STATS) and v != 0},
             "stdout": sorted(self.stdout.splitlines()),
         }

@@ -17,8 +17,6 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from scrapy_offparse import OffloadMiddleware
-from scrapy_offparse._workers import history
-from scrapy_offparse._workers.pool import forking
 
 VOLATILE_META = ("download_latency", "download_slot", "download_timeout")
 
@@ -84,6 +82,8 @@ class Witness(logging.Handler):
 
 
 def switch_checks_off():
+    from scrapy_offparse._workers import history
+
     history.Trust.is_given, history.PAGES_BETWEEN_CHECKS = True, sys.maxsize
 
 
@@ -94,6 +94,8 @@ def main(job_file, result_file):
     if not settings.pop("CHECKS", True):
         switch_checks_off()
     if not settings.pop("FORKS", True):
+        from scrapy_offparse._workers.pool import forking
+
         forking.is_possible = lambda: False
     # They are switched off, and importing them is a sixth of a short crawl.
     settings["EXTENSIONS_BASE"] = {

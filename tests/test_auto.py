@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.crawling import IS_NEWER, beside_stock, crawl, like_stock
+from tests.crawling import ADDON, IS_NEWER, SHIPPED, beside_stock, crawl, like_stock
 from tests.spiders import kinds
 from tests.spiders.common import Titles
 from tests.spiders.costs import (
@@ -18,7 +18,9 @@ from tests.spiders.costs import (
     Marked,
     Paced,
     Pinned,
+    Refusing,
     Rows,
+    Ruled,
     Secretive,
     Several,
     SlowToStart,
@@ -34,15 +36,14 @@ def test_a_small_page_with_a_costly_callback_goes_to_a_worker(site):
     ours = like_stock(Paced, "auto", start_urls=site.pages(80, kb=3), **options)
     assert ours.stats["offparse/callbacks/reactor/first_run"] >= 1
     assert "process" in ours.places()
-    assert not ours.stats["offparse/callbacks/reactor/cheap"]
+    assert ours.stats["offparse/callbacks/process"] > 60
 
 
-def test_a_heavy_page_waits_for_the_worker_that_is_starting(site):
-    options = {"pause": 0.15, "OFFPARSE_WORKERS": 1, **DEFAULTS}
-    ours = like_stock(Paced, "auto", start_urls=site.pages(12), **options)
-    checked = ours.stats["offparse/callbacks/reactor/checked"]
-    assert ours.stats["offparse/callbacks/reactor"] == 1 + checked
-    assert ours.stats["offparse/callbacks/process"] == 11 - checked > 0
+def test_a_short_crawl_of_heavy_pages_gains(site):
+    options = {"pause": 0.15, "OFFPARSE_WORKERS": 1, "CONCURRENT_REQUESTS": 32, **DEFAULTS}
+    ours = like_stock(Paced, "auto", start_urls=site.pages(24), **options)
+    assert ours.stats["offparse/callbacks/process"] >= 12
+    assert ours.stats["offparse/net_seconds"] > 0
 
 
 def test_a_backlog_from_one_burst_starts_another_worker(site):
@@ -75,7 +76,7 @@ def test_our_own_time_in_a_worker_does_not_make_trips_look_worthwhile(site):
 def test_one_slow_page_does_not_send_all_others_at_any_price(site):
     options = {"entries": 100_000, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
     ours = like_stock(SlowToStart, "auto", start_urls=site.pages(200), **options)
-    assert 0 < ours.stats["offparse/callbacks/process"] + ours.stats["offparse/checks/made"] < 60
+    assert ours.stats["offparse/callbacks/reactor/cheap"] > 140
 
 
 def test_a_large_page_that_costs_nothing_starts_no_worker(site):
@@ -176,3 +177,25 @@ def test_idle_item_tasks_are_spared_and_a_waiting_pipeline_cannot_tell(site):
 def test_the_default_sizes_give_stocks_output(site, pool, spider, moved):
     ours = like_stock(spider, pool, start_urls=site.pages(1, of=40, kb=40), **DEFAULTS)
     assert ours.stats[f"offparse/{moved}"] > 0
+
+
+def test_a_crawl_that_waits_on_its_site_starts_no_worker(site):
+    options = {"pause": 0.02, "DOWNLOAD_DELAY": 0.1, **DEFAULTS}
+    ours = crawl(Paced, "auto", start_urls=site.pages(50), **options)
+    assert (len(ours.items), ours.places()) == (50, {"reactor"})
+    assert not ours.stats["offparse/workers/started"]
+
+
+def test_workers_stop_once_they_have_cost_more_than_they_saved(site):
+    ours = like_stock(Refusing, "auto", start_urls=site.pages(600), **DEFAULTS)
+    assert ours.places() == {"reactor"}
+    assert 1 <= ours.stats["offparse/workers/started"] <= 8
+    assert ours.stats["offparse/net_seconds"] < 0 < ours.stats["offparse/workers/cpu_seconds"]
+
+
+@pytest.mark.parametrize("enabled_by", [{}, {"ADDONS": ADDON, "DOWNLOADER_MIDDLEWARES": None}])
+def test_the_default_pool_sifts_a_rules_links_and_loads_no_worker_code(site, enabled_by):
+    options = {"start_urls": site.pages(1, of=40, kb=40), **SHIPPED, **enabled_by}
+    ours = like_stock(Ruled, "thread", **options)
+    assert ours.stats["offparse/requests/sifted"] > 0
+    assert ours.stats["worker_modules"] == []

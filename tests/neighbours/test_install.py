@@ -41,4 +41,7 @@ def test_an_installed_copy_runs_a_crawl(source, example, tmp_path, monkeypatch, 
     options = ["-s", "OFFPARSE_POOL=process", "-s", "OFFPARSE_MIN_SIZE=0"]
     done = python("-m", "scrapy", "crawl", "catalog", *options, cwd=example)
     assert "'item_scraped_count': 300" in done.stderr
-    assert int(re.search(r"'offparse/callbacks/process': (\d+)", done.stderr)[1]) > 200
+    stats = dict(re.findall(r"'offparse/callbacks/([\w/]+)': (\d+)", done.stderr))
+    # Only a check keeps a page on the reactor, and one page in 50 is checked at most.
+    assert stats["reactor"] == stats["reactor/checked"]
+    assert int(stats["process"]) > 280

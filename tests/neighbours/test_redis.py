@@ -85,7 +85,7 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
     assert ("'finish_reason': 'shutdown'" in log("first")) == stop_one
     stat = "callbacks/process" if pool != "thread" else "trees/built"
     for name, share in zip(("first", "second"), shares, strict=True):
-        assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) // 2
+        assert int(re.search(rf"'offparse/{stat}': (\d+)", log(name))[1]) >= len(share) - 16
         assert "offparse/requests/sifted" not in log(name)
     assert ("because the scheduler scrapy_redis" in log("first")) == (pool != "thread")
 

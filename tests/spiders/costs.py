@@ -1,11 +1,14 @@
 """Plain spiders whose callbacks cost little or much, whatever the size of their pages."""
 
 import asyncio
+import os
+import sys
 from dataclasses import dataclass
 
 import scrapy
 from scrapy.http import Response
-from scrapy.spiders import CSVFeedSpider, XMLFeedSpider
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 from scrapy.utils import trackref
 
 from scrapy_offparse import in_worker, on_reactor
@@ -196,3 +199,25 @@ class Rows(CSVFeedSpider):
 
     def parse_row(self, response, row):
         return {**row, "at": here()}
+
+
+class Refusing(scrapy.Spider):
+    """Worth a worker, but each job looks at a file in the end, which costs its worker."""
+
+    name = "refusing"
+
+    def parse(self, response):
+        compute(0.01)
+        yield item(response, saved=os.path.exists(f"/no/such/{number(response)}"))
+
+
+class Ruled(CrawlSpider):
+    name = "ruled"
+    rules = [Rule(LinkExtractor(), "parse_start_url", follow=True)]
+
+    def parse_start_url(self, response):
+        yield item(response)
+
+    def closed(self, reason):
+        ours = [name for name in sys.modules if name.startswith("scrapy_offparse._workers")]
+        self.crawler.stats.set_value("worker_modules", ours)

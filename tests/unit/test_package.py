@@ -4,8 +4,9 @@ import ast
 import configparser
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -69,3 +70,8 @@ def test_a_project_that_does_not_use_us_imports_at_most_five_of_our_modules(tmp_
     ours = set(re.findall(r"^import '(scrapy_offparse[\w.]*)'", done.stderr, re.MULTILINE))
     assert "scrapy_offparse.commands.offparse" in ours, "the package must be installed"
     assert len(ours) <= 5, ours
+
+
+def test_no_two_files_share_a_name():
+    names = Counter(Path(path).name for path in TREES)
+    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]

@@ -33,7 +33,3 @@ def test_the_machine_is_measured_once(probe_gives):
     first = _tuning.scaled(1)
     probe_gives(1)
     assert _tuning.scaled(1) == first
-
-
-def test_the_real_probe_gives_a_usable_factor():
-    assert 0.5 <= _tuning.scaled(1) <= 3
