@@ -23,8 +23,9 @@ TESTS = [
     "tests/test_shared_state.py",
     "tests/test_spider.py",
     "tests/unit/compat",
-    "tests/unit/process",
-    "tests/unit/state",
+    "tests/unit/workers/sending",
+    "tests/unit/workers/wire",
+    "tests/unit/guards/state",
 ]
 COMPILER = "x86_64-w64-mingw32-gcc"
 DEBIAN_PACKAGES = {
