@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from scrapy_offparse.middleware import OffloadMiddleware
     from scrapy_offparse.spider import OffloadSpider
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Addon",

@@ -17,6 +17,7 @@ SOURCE = "\n".join(MODULES)
 EXAMPLES = {
     f"{page.name}-{index}": code
     for page in sorted(PAGES)
+    if page.name != "recipes.md"  # which has tests of its own
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 SPIDERS = [name for name, code in EXAMPLES.items() if "class " in code]
@@ -36,7 +37,7 @@ def test_an_example_spider_gives_stocks_items_in_each_pool(site, tmp_path, name)
         done = python("-m", "scrapy", "runspider", "spider.py", "-o-:jl", *options, cwd=tmp_path)
         outputs[pool] = unordered(map(json.loads, done.stdout.splitlines()))
         work = {"stock": "finish_reason", "thread": "trees/built"}
-        assert re.search(work.get(pool, "callbacks/process|checks/made"), done.stderr)
+        assert re.search(work.get(pool, "(callbacks|functions)/process"), done.stderr)
         assert "ERROR" not in done.stderr and "checks/mismatches" not in done.stderr
     assert outputs["thread"] == outputs["process"] == outputs["auto"] == outputs["stock"] != []
 
