@@ -8,12 +8,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from operator import is_
+from random import Random
 from typing import Any, NoReturn
 
 from scrapy_offparse._guards.code.sites import is_sorting
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 
+_ORDERS_TRIED, _FEW_MEMBERS = 40, 32
 Step = tuple[str, tuple[Any, ...]]
 
 
@@ -160,4 +162,11 @@ def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool]:
     """The arguments with which `build` is likeliest to give a set of the same order."""
     members = tuple(base.__iter__(original))
     room = sys.getsizeof(original) - sys.getsizeof(base.__new__(type(original)))
-    return members, sys.getsizeof(base(members)) - sys.getsizeof(base()) != room
+    is_presized = sys.getsizeof(base(members)) - sys.getsizeof(base()) != room
+    # Of two members that collide, the first to be added has the place. A model's fields often do.
+    order = members
+    for seed in range(_ORDERS_TRIED if len(members) <= _FEW_MEMBERS else 0):
+        if all(map(is_, build(base, order, is_presized), members)):
+            return order, is_presized
+        order = tuple(Random(seed).sample(members, len(members)))
+    return members, is_presized

@@ -283,7 +283,7 @@ class _SentSet(rebuild.Box):
 class _MadeSet(rebuild.Box):
     def __reduce__(self) -> Reduced:
         base, value = type(self.value), self.value
-        return rebuild.made_set, (base, *sets.recipe(base, value), sum(map(hash, value)))
+        return rebuild.made_set, (base, sets.recipe(base, value), (*value,), sum(map(hash, value)))
 
 
 _BOXES = frozenset({rebuild.Box, _SentSet, _MadeSet})

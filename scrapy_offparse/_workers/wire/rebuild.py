@@ -194,9 +194,9 @@ def sent_set(base: type, order: tuple[Any, ...]) -> Box:
     return Box(sets.stand_in(base, order, order))
 
 
-def made_set(base: type, members: Iterable[Any], is_presized: bool, hashes: int) -> Box:
+def made_set(base: type, recipe: tuple[Any, bool], members: Iterable[Any], hashes: int) -> Box:
     """``hashes`` is their sum in the worker. With other hashes, any order will do."""
-    made = sets.build(base, members, is_presized)
+    made = sets.build(base, *recipe)
     if hashes == sum(map(hash, members)) and not all(map(is_, made, members)):
         raise ValueError("a copy of a set has another order")
     return Box(made)

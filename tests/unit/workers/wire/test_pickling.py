@@ -169,4 +169,4 @@ def test_a_set_keeps_its_order_or_is_refused(cross, size):
         with suppress(ValueError):
             assert list(cross(members, exact=True)) == list(members)
             kept += 1
-    assert kept >= 10
+    assert kept >= 18
