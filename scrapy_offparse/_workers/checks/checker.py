@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
+import weakref
 
 from scrapy import signals
 from scrapy.utils.asyncio import is_asyncio_available
@@ -28,6 +29,7 @@ from scrapy_offparse._workers.blame import Blame
 from scrapy_offparse._workers.checks.check import Check
 from scrapy_offparse._workers.history import History, Trust
 from scrapy_offparse._workers.project import Plan
+from scrapy_offparse._workers.trip import Trip
 from scrapy_offparse._workers.wire.messages import Done, Report
 
 _SHARE_OF_TIME = 0.01
@@ -72,13 +74,14 @@ class Checker:
     def _affords(self, seconds: float) -> bool:
         return self._paid_until + seconds / _SHARE_OF_TIME <= time.monotonic()
 
-    async def take_turn(self, trust: Trust, cut: int) -> None:
+    async def take_turn(self, trust: Trust, cut: int, trip: Trip) -> None:
         """For a job that is back. One check is enough, and each more is a stall on the reactor."""
         while not trust.covers(cut) and time.monotonic() < trust.busy_until:
             await next_turn(_tuning.CHECK_POLL)
         if not trust.covers(cut):
-            # Not for long, since a middleware may never read the output, and then no check starts.
-            trust.busy_until = time.monotonic() + 2 * _tuning.CHECK_POLL
+            # A middleware may never read the output, and then no check starts.
+            until = trust.busy_until = time.monotonic() + 2 * _tuning.CHECK_POLL
+            weakref.finalize(trip, trust.stop_waiting, until)
 
     def start(self, page: Page, history: History, done: Done) -> Check:
         trust, ticket, size = history.trust, page.ticket, len(page.response.body)
