@@ -134,12 +134,13 @@ def _enter_function(
     facts = read(function)
     for mention in facts.mentions:
         if _counts(mention):
-            # An item or request may share a class attribute, but is no owner of a stage.
+            # An item or request may read a class attribute, but is no owner of a stage.
             is_own = (mention.is_own and is_method) or mention.is_of_output
             uses = touches.own if is_own else touches.others
             if mention.is_of_output:
                 touches.others.setdefault(mention.name, Use.NONE)
-            uses[mention.name] = uses.get(mention.name, Use.NONE) | mention.use
+            use = mention.use & ~Use.STORE if mention.is_of_output else mention.use
+            uses[mention.name] = uses.get(mention.name, Use.NONE) | use
     touches.computes_names |= _computes_names(function)
     touches.edits = touches.edits or _edits(function)
     for text in facts.strings if facts.names & _BY_NAME else ():
