@@ -119,7 +119,8 @@ class Load:
     """Of the reactor, over the last quarter of a second or more."""
 
     def __init__(self) -> None:
-        self.is_busy = False
+        self.is_busy = self.is_reactor_busy = False
+        """With and without the threads that take the GIL from it."""
         self.seconds_per_page = 0.0
         """The reactor's CPU time."""
         self.pages = self._pages_before = 0
@@ -130,6 +131,7 @@ class Load:
         if (elapsed := time.monotonic() - self._since[0]) > _tuning.LOAD_WINDOW:
             (wanted, worked), before = self._clocks(), self._since
             self.is_busy = wanted - before[1] > elapsed / 2
+            self.is_reactor_busy = worked - before[2] > elapsed / 2
             self.seconds_per_page = (worked - before[2]) / (self.pages - self._pages_before)
             self._pages_before, self._since = self.pages, (time.monotonic(), wanted, worked)
 

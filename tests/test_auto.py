@@ -186,16 +186,18 @@ def test_a_crawl_that_waits_on_its_site_starts_no_worker(site):
     assert not ours.stats["offparse/workers/started"]
 
 
-def test_workers_stop_once_they_have_cost_more_than_they_saved(site):
+def test_a_callback_that_costs_a_worker_each_time_is_soon_left_alone(site):
     ours = like_stock(Refusing, "auto", start_urls=site.pages(600), **DEFAULTS)
     assert ours.places() == {"reactor"}
-    assert 1 <= ours.stats["offparse/workers/started"] <= 8
+    assert 1 <= ours.stats["offparse/workers/started"] < 20
     assert ours.stats["offparse/net_seconds"] < 0 < ours.stats["offparse/workers/cpu_seconds"]
 
 
 @pytest.mark.parametrize("enabled_by", [{}, {"ADDONS": ADDON, "DOWNLOADER_MIDDLEWARES": None}])
 def test_the_default_pool_sifts_a_rules_links_and_loads_no_worker_code(site, enabled_by):
-    options = {"start_urls": site.pages(1, of=40, kb=40), **SHIPPED, **enabled_by}
+    links = "".join(f"<a href='{url}'>Page</a>" for url in site.pages(10))
+    listing = f"<title>Page 99</title>{links}<p>{'x' * 20_000}".encode()
+    options = {"start_urls": [site.serve(listing), site.serve(listing)], **SHIPPED, **enabled_by}
     ours = like_stock(Ruled, "thread", **options)
     assert ours.stats["offparse/requests/sifted"] > 0
     assert ours.stats["worker_modules"] == []

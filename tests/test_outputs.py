@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.crawling import POOLS, REACTORS, SHIPPED, beside_stock, like_stock, without_place
+from tests.crawling import POOLS, REACTORS, SHIPPED, beside_stock, crawl, like_stock, without_place
 from tests.spiders.outputs import (
     ClosingFlood,
     FailsAtCall,
@@ -107,6 +107,7 @@ def test_a_flood_that_ends_in_an_error_comes_once_from_the_reactor(site):
 
 
 def test_a_flood_of_output_leaves_a_thread_in_batches(site):
-    ours = like_stock(WatchedFlood, "thread", start_urls=site.pages(1))
+    ours = crawl(WatchedFlood, "thread", start_urls=site.pages(1))
+    assert len(ours.items) == 5 + 91 + 1
     assert ours.places() == {"thread"}
     assert ours.items[-1]["most_have_left"] is True

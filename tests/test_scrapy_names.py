@@ -51,14 +51,14 @@ LOST |= dict.fromkeys(("_active_crawler", "_id", "_request_ids"), (CALLBACKS,))
 LOST["_max_active_size"] = (PACING,)
 if IS_NEWER:
     LOST = {name: tuple({*parts} - {TASKS}) for name, parts in LOST.items()}
-    LOST.update(_parallel_asyncio=(PIPELINES, TASKS), middleware=(PACING, UNZIPPING))
-    LOST.update(max_active_size=(), slot=())
+    LOST.update(_parallel_asyncio=(PIPELINES, TASKS), max_active_size=())
+    LOST["middleware"] = (PACING, UNZIPPING)
 # Elsewhere these words are the names of other things.
 ONLY_IN = {
     "_cookies": ("request/__init__.py", "_cookies"),
     "active": ("*.py", r"active(?!\()"),
     "debug": ("dupefilters.py", r"(?<=self\.)debug"),
-    "middleware": ("downloader/__init__.py", r"(?<=self\.)middleware"),
+    "middleware": ("*.py", r"(?:(?<=self\.)|(?<=downloader\.))middleware(?! import)"),
     "sender": ("signalmanager.py", r"(?<=self\.)sender"),
 }
 SETTINGS = {

@@ -86,7 +86,7 @@ class Policy:
             if size >= _LARGE_PAGE and not history.trust.is_given:
                 return _NO_CASE if pages < _PAGES_TO_PAY_FOR_A_CHECK else None
             # An idle reactor loses nothing by a job, and is then safe from the odd slow page.
-            return Reason(Cause.CHEAP) if is_cheap and self._account.load.is_busy else None
+            return Reason(Cause.CHEAP) if is_cheap and self._account.load.is_reactor_busy else None
         if is_cheap:
             return Reason(Cause.CHEAP)
         if self._account.is_stopped:
@@ -159,9 +159,7 @@ class Policy:
         seconds = _tuning.scaled(_tuning.SLOW_PAGE_PREMIUM) + (history.costs.work(size) or 0.0) / 2
         compared = seconds / _tuning.scaled(_tuning.COMPARE_PER_ENTRY)
         copied = self._account.left / _tuning.scaled(_tuning.COPY_PER_ENTRY)
-        if self.weighs:
-            return copied, compared
-        return math.inf, math.inf if self._config.offload_all else compared
+        return (math.inf, math.inf) if self._config.offload_all else (copied, compared)
 
 
 @lru_cache(maxsize=1)

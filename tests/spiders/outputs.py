@@ -328,4 +328,4 @@ class WatchedFlood(Flood):
     def parse(self, response):
         yield from super().parse(response)
         scraped = self.crawler.stats.get_value("item_scraped_count", 0)
-        yield {"most_have_left": scraped > 50, "at": here()}
+        yield {"most_have_left": scraped > 80, "at": here()}
