@@ -36,11 +36,11 @@ def is_possible() -> bool:
 def replaced_primitive() -> str | None:
     """Under gevent and the like, the pool's threads could neither start nor wake each other."""
     needed: dict[str, object] = {
-        "os.fork": os.fork,
+        "os.fork": getattr(os, "fork", os.getpid),
         "os.waitpid": os.waitpid,
         "queue.SimpleQueue": queue.SimpleQueue,
+        "threading.get_ident": threading.get_ident,
     }
-    needed["threading.get_ident"] = threading.get_ident
     green = (n for n, each in needed.items() if each.__module__.startswith(("gevent", "eventlet")))
     return next(green, None)
 
