@@ -71,7 +71,10 @@ class Effects:
 
         def hook(event: str, args: tuple[Any, ...]) -> None:
             if event not in harmless:
-                judge(event, args)
+                try:
+                    judge(event, args)
+                except Exception as error:  # which the job would take for the call's own
+                    refuse(Cause.EFFECT, f"calls {event}", error=error)
 
         sys.addaudithook(hook)
 

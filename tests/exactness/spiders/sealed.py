@@ -63,8 +63,8 @@ class Looks(Laps):
         yield told(response, caught(gazetteer.look_up))
 
     def case_leaves_an_installed_package(self, response):
-        way_out = os.path.relpath(self.folder, Path(scrapy.__file__).parent)
-        yield told(response, caught((Path(scrapy.__file__).parent / way_out).exists))
+        package = Path(scrapy.__file__).parent
+        yield told(response, caught(package.joinpath(*[".."] * len(package.parts)).exists))
 
     def case_sleeps(self, response):
         yield told(response, caught(lambda: time.sleep(0.001)))
