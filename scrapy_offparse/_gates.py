@@ -19,7 +19,7 @@ _COMPUTING = (
     *("fspath", "strerror", "urandom", "getrandom", "times", "cpu_count", "sched_getaffinity"),
     *("getcwd", "getpid", "getuid", "uname", "register_at_fork", "abort", "_exit", "_path"),
     *("putenv", "unsetenv", "open"),  # which have events of their own
-    *("normpath", "splitroot", "_getfullpathname"),
+    *("normpath", "splitroot", "_getfullpathname", "_LCMapStringEx"),
 )
 _LOOKING = ("stat", "lstat", "access", "readlink", "listdir", "scandir")
 
