@@ -32,6 +32,8 @@ class Cause(enum.Enum):
     CANNOT_COPY = enum.auto()
     TOO_LARGE = enum.auto()
     CANNOT_COMMIT = enum.auto()
+    GLOBAL = enum.auto()
+    """It changes a global or a class, of which each process has its own."""
     WOULD_DIFFER = enum.auto()
     """A worker would compute something else."""
     ORDER = enum.auto()
@@ -99,6 +101,7 @@ class Reason(NamedTuple):
         """Whether even work that is marked for the pool may run elsewhere."""
         return self.cause in (
             Cause.ORDER,
+            Cause.GLOBAL,
             Cause.NEEDS_HOOKS,
             Cause.LIMIT,
             Cause.FIRST_USE,

@@ -34,8 +34,6 @@ RESEND_PER_ENTRY = 2e-6
 """Sending a table again is worth it once conflicts have cost ten times as much."""
 SLOW_PAGE_PREMIUM = 0.01
 """What a trip may lose, to keep the odd slow page off the reactor."""
-LONG_ANSWER = 0.25
-"""Fetching state for a running job took so long that the queued jobs had better not ask too."""
 
 # Stalls
 

@@ -26,10 +26,7 @@ RESULTS, DIGITS = [], re.compile(r"\\d+")
 
 
 class Size(enum.Enum):
-    SMALL = 1, "S"
-
-    def __init__(self, number, letter):
-        self.letter = letter
+    SMALL = "S"
 
 
 class Pair(typing.NamedTuple):
@@ -67,7 +64,7 @@ class Script(Base):
 
     def extra(self, response):
         year = datetime.datetime.strptime("2020", "%Y").year
-        return repr(super().extra(response)) + repr(Pair(Size.SMALL.letter, year))
+        return repr(super().extra(response)) + repr(Pair(Size.SMALL.value, year))
 
     def page(self, response):
         yield Page(number=number(response), extra=self.extra(response))

@@ -21,11 +21,11 @@ STAYING = {
     "case_counter": "self.ids",  # newer Pythons can't even pickle it
     "case_iterator": "uses self.stock, which holds a range_iterator",
     "case_default_factory": "tests.spiders.state.SERIALS",
-    "case_factory_of_a_model": "uses Serial, which keeps state in its fields",
+    "case_factory_of_a_model": "tests.spiders.state.Serial",
     "case_subclasses": "finds code by name at run time",
     "case_file_read_and_rewritten": "reads a file, which a worker may not do",
     "case_database": "uses self.db, ",
-    "case_lock": "uses tests.spiders.state.LOCK, a lock that can't be pickled",
+    "case_lock": "uses tests.spiders.state.LOCK, which holds a lock",
     "case_engine": "uses crawler.engine",
     "case_stats_read": "reads the stats",
     "case_selector_in_meta": "uses meta['card'], a Selector that can't be pickled",
@@ -33,8 +33,25 @@ STAYING = {
     "case_environment": "changes os.environ",
     "case_seeded_random": "uses the random module's shared generator",
 }
+# They write to a global, or to what one holds.
+STAYING |= {
+    f"case_{name}": "keep that state in an attribute of the spider"
+    for name in [
+        "cached_singleton",
+        "closure",
+        "decorator",
+        "default_argument",
+        "global_list",
+        "global_number",
+        "import_inside",
+        "library_function",
+        "metaclass_singleton",
+        "other_class",
+        "other_module",
+    ]
+}
 if not FORKS:
-    STAYING["case_default_from_import"] = "uses Stamped, whose defaults differ"
+    STAYING["case_default_from_import"] = "state.Stamped, which is not the same in a worker"
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +91,7 @@ def test_a_default_from_import_time_stays_where_workers_are_not_forked(site, tmp
     options = {"start_urls": site.pages(2), "journal": str(tmp_path / "journal"), "FORKS": False}
     ours = like_stock(DefaultFromImport, "process", **options)
     assert ours.places() == {"reactor"}
-    assert ours.said("uses Stamped, whose defaults differ")
+    assert ours.said("state.Stamped, which is not the same in a worker")
 
 
 def test_state_ends_up_as_under_stock_at_the_default_settings(site, tmp_path):
@@ -113,6 +130,7 @@ def rare_writers(site):
 def test_a_rare_write_costs_its_page_at_most(rare_writers, case):
     items = of(rare_writers, case)
     stays = case in ("case_iterator", "case_database_behind_bare_except")
+    stays |= case in ("case_global", "case_new_class_attribute", "case_other_class")
     rare = rare_writers.places(i for i in items if i["page"] == RARE_PAGE)
     assert rare == {"reactor" if stays else "process"}
     assert rare_writers.places(i for i in items if i["page"] != RARE_PAGE) == {"process"}
@@ -124,13 +142,17 @@ def readers(site):
     return like_stock(Readers, "process", start_urls=site.pages(PAGES, of=99), argument="given")
 
 
-@pytest.mark.parametrize("case", Readers.cases())
+def test_a_cache_that_each_page_adds_to_is_state(readers):
+    assert readers.places(of(readers, "case_pure_cache")) == {"reactor"}
+
+
+@pytest.mark.parametrize("case", [case for case in Readers.cases() if case != "case_pure_cache"])
 def test_reading_keeps_a_callback_in_the_workers(readers, case):
     assert not readers.said(f"Readers.{case} ")
     assert "process" in readers.places(of(readers, case))
 
 
-@pytest.mark.parametrize("case", ["case_constants", "case_pure_cache", "case_lookup_tables"])
+@pytest.mark.parametrize("case", ["case_constants", "case_lookup_tables"])
 def test_stateless_code_never_runs_on_the_reactor(readers, case):
     assert readers.places(of(readers, case)) == {"process"}
 

@@ -1,10 +1,8 @@
-"""Subclasses that a worker puts in place of Scrapy's own: the same results, with less work.
-
-Only ``type()`` tells them apart, so they aren't used for code that looks at types.
-"""
+"""Shortcuts that a worker puts before Scrapy's methods: the same results, with less work."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from scrapy import Request, Selector
@@ -13,6 +11,7 @@ from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
 
 from scrapy_offparse._compat import http, requests
+from scrapy_offparse._gates import Audited
 from scrapy_offparse._links.extraction import extract_links
 from scrapy_offparse._links.urls import PageUrls
 from scrapy_offparse._trees import parsing
@@ -20,59 +19,65 @@ from scrapy_offparse._trees import parsing
 _PLAIN_ARGUMENTS = frozenset({"callback", "errback", "meta", "encoding", "priority", "dont_filter"})
 
 
-def _disguised(cls: Any) -> Any:
-    (base,) = cls.__bases__
-    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
-        setattr(cls, name, getattr(base, name))
-    return cls
+class _Shortcut(Audited):
+    """Serves the instances of one class. To all else it is what it stands before."""
+
+    def __init__(self, cls: type, stock: Any, quick: Any) -> None:
+        self.__wrapped__, self._cls, self._quick = stock, cls, quick
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        stock = self.__wrapped__
+        if type(instance) is not self._cls:
+            return stock.__get__(instance, owner)
+        if type(stock) is property:
+            return self._quick(stock.fget, instance)
+        return partial(self._quick, stock, instance)
 
 
-@_disguised
-class QuickExtractor(LinkExtractor):
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return LinkExtractor
+def install() -> None:
+    for cls, name, quick in (
+        (LinkExtractor, "extract_links", _extract_links),
+        (HtmlResponse, "selector", _selector),
+        (HtmlResponse, "urljoin", urljoin),
+        (HtmlResponse, "follow", follow),
+    ):
+        home = next(base for base in cls.__mro__ if name in vars(base))
+        setattr(home, name, _Shortcut(cls, vars(home)[name], quick))
 
-    def extract_links(self, response: TextResponse) -> list[Link]:
-        return extract_links(self, response, super().extract_links)
+
+def _extract_links(stock: Any, extractor: LinkExtractor, response: TextResponse) -> list[Link]:
+    return extract_links(extractor, response, stock.__get__(extractor))
 
 
-@_disguised
-class QuickResponse(HtmlResponse):
-    __slots__ = ()
+def _selector(stock: Any, response: HtmlResponse) -> Any:
+    """From the bytes, where that gives the same tree, as Scrapy itself does from 2.20 on."""
+    is_due = http.cached_selector(response) is None and http.selector_outlives_response()
+    if is_due and (root := parsing.parse(response)) is not None:
+        selector: Any = Selector(root=root, type="html")
+        selector.response = response
+        http.cache_selector(response, selector)
+    return stock(response)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return HtmlResponse
 
-    @property
-    def selector(self) -> Selector:
-        # From the bytes, where that gives the same tree, as Scrapy itself does from 2.20 on.
-        is_due = http.cached_selector(self) is None and http.selector_outlives_response()
-        if is_due and (root := parsing.parse(self)) is not None:
-            selector: Any = Selector(root=root, type="html")
-            selector.response = self
-            http.cache_selector(self, selector)
-        return super().selector
+def urljoin(stock: Any, response: HtmlResponse, url: str) -> Any:
+    urls = _urls_of(response) if type(url) is str else None
+    return (urls and urls.join_plain(url)) or stock(response, url)
 
-    def urljoin(self, url: str) -> str:
-        urls = _urls_of(self) if type(url) is str else None
-        return (urls and urls.join_plain(url)) or super().urljoin(url)
 
-    def follow(self, url: Any = None, *args: Any, **kwargs: Any) -> Request:
-        address = _address_in(url)
-        urls = _urls_of(self) if address and len(args) < 2 else None
-        if urls and (address := urls.join_plain(address)):
-            # follow_all() passes every default on.
-            given = {k: v for k, v in kwargs.items() if (k, v) not in _DEFAULTS}
-            is_simple = _PLAIN_ARGUMENTS.issuperset(given) and not (args and "callback" in kwargs)
-            if is_simple and given.setdefault("encoding", urls.encoding) == urls.encoding:
-                given.update(zip(("callback",), args, strict=False))
-                if parent := requests.id_of(self.request):
-                    given["parent_id"] = parent
-                if request := _plain_request(address, given):
-                    return request
-        return super().follow(url, *args, **kwargs)
+def follow(stock: Any, response: HtmlResponse, url: Any, *args: Any, **kwargs: Any) -> Any:
+    address = _address_in(url)
+    urls = _urls_of(response) if address and len(args) < 2 else None
+    if urls and (address := urls.join_plain(address)):
+        # follow_all() passes every default on.
+        given = {k: v for k, v in kwargs.items() if (k, v) not in _DEFAULTS}
+        is_simple = _PLAIN_ARGUMENTS.issuperset(given) and not (args and "callback" in kwargs)
+        if is_simple and given.setdefault("encoding", urls.encoding) == urls.encoding:
+            given.update(zip(("callback",), args, strict=False))
+            if parent := requests.id_of(response.request):
+                given["parent_id"] = parent
+            if request := _plain_request(address, given):
+                return request
+    return stock(response, url, *args, **kwargs)
 
 
 _DEFAULTS = [
@@ -128,16 +133,8 @@ def self_test() -> bool:
     if not (requests.FOLLOWING_IN_SHORT.is_stock() and requests.FOLLOWING.is_stock()):
         return True
     source = Request("http://a.test/b/c")
-    stock, quick = (
-        cls(source.url, body=b"<a href='../d#e'>D</a>", encoding="cp1252", request=source)
-        for cls in (HtmlResponse, QuickResponse)
-    )
-
-    def follow(page: HtmlResponse) -> list[dict[str, Any]]:
-        made = [page.follow("x?y", print, meta={"a": 1}), *page.follow_all(css="a", priority=2)]
-        return [{name: getattr(each, name) for name in each.attributes} for each in made]
-
-    try:
-        return follow(stock) == follow(quick)
-    finally:
-        forget_page()
+    page = HtmlResponse(source.url, body=b"<a href='../d#e'>", encoding="cp1252", request=source)
+    links = ("x?y", {"callback": print, "meta": {"a": 1}}), (page.css("a")[0], {"priority": 2})
+    pairs = [(page.follow(a, **k), follow(HtmlResponse.follow, page, a, **k)) for a, k in links]
+    forget_page()
+    return all(getattr(a, name) == getattr(b, name) for a, b in pairs for name in a.attributes)

@@ -24,6 +24,8 @@ _WAYS_OUT = {
     "to a pipeline. @on_reactor silences this.",
     Cause.NEEDS_CRAWLER: "To move the rest, give that part to a pipeline or a signal's receiver. "
     "Mark it @on_reactor to silence this.",
+    Cause.GLOBAL: "To move it, keep that state in an attribute of the spider. "
+    "Mark it @on_reactor to silence this.",
     Cause.CANNOT_COPY: "To move it, keep that value out of its way, as in a pipeline. "
     "Mark it @on_reactor to silence this.",
 }
@@ -51,7 +53,9 @@ class Blame:
         if is_a_guess and not history.backoff.accepted:  # the callback is the likeliest cause
             return plan._replace(cut=1, reason=None, blocked=None)
         if self.note_failure(plan, stage, 0, reason, is_passing=False):
-            self.withdraw(plan)  # each of those jobs might cost a worker
+            self._pools.withdraw(
+                plan.callback.key, stage.key
+            )  # each of those jobs might cost a worker
         return plan.before(stage, reason)
 
     def fall_back(self, page: Page, refused: Refused) -> Reason:

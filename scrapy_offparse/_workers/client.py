@@ -9,6 +9,7 @@ from typing import Any
 
 from scrapy_offparse._compat import sqlite
 from scrapy_offparse._config import Config
+from scrapy_offparse._guards.code.project_image import ProjectImage
 from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._stages import LaterStage, Stage, Step
 from scrapy_offparse._stats import Reporter
@@ -21,7 +22,7 @@ from scrapy_offparse._workers.pool.queueing import Pool
 from scrapy_offparse._workers.pool.starting import Starter
 from scrapy_offparse._workers.sending.comparison import LibraryComparison
 from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
-from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
+from scrapy_offparse._workers.sending.snapshots import Snapshots
 from scrapy_offparse._workers.wire import plain
 
 _FAILED = (
@@ -48,10 +49,11 @@ class Client:
         if name := forking.replaced_primitive():
             raise OSError(f"{name} is replaced by one for green threads")
         self.config, self.account, self.reporter = config, account, reporter
-        self.is_marked, self._makes_rows, self.has_failed = is_marked, makes_rows, False
+        self.is_marked, self.has_failed = is_marked, False
         self.arrivals = Arrivals(Loop())
-        self.side = CrawlEnd(reporter.crawler, owners, [reporter.stats])
+        self.side = CrawlEnd(reporter.crawler, owners, reporter.stats)
         forks = forking.is_possible() and (not is_marked or sqlite.can_part())
+        self._blank = ProjectImage(self.side.classes, vars, forks=forks, is_marked=is_marked)
         self.libraries = LibraryComparison(owners.values(), forks=forks)
 
         def forked(loop: object, incoming: int, outgoing: int) -> None:
@@ -68,14 +70,14 @@ class Client:
             self.starter.start,
             is_held_up=lambda: self.starter.is_held_up,
         )
-        self._caches: dict[Hashable, dict[Hashable, SnapshotCache]] = {}
+        self._caches: dict[Hashable, dict[tuple[Hashable, ...], Snapshots]] = {}
 
     def cache(
         self,
         stage: Stage,
         later: Sequence[LaterStage] = (),
         entries: Iterable[Any] = (),
-    ) -> SnapshotCache:
+    ) -> Snapshots:
         """The snapshots for jobs with these stages, made on first use.
 
         ``entries`` are more functions that such a job is sure to call.
@@ -85,22 +87,15 @@ class Client:
             stages = (stage, *later)
             owners = [SPIDER, *filter(None, (getattr(each, "owner", "") for each in stages))]
             steps: tuple[Step, ...] = tuple(each.step for each in later)
-            with self.account.spending():
-                cache = caches[shape] = SnapshotCache(
-                    self.side,
-                    stage.name,
-                    is_marked=self.is_marked,
-                    quick=self._makes_rows,
-                    owners=owners,
-                    steps=steps,
-                )
-                hooks = (function for step in steps for function in step.functions)
-                for entry in (*(f for s in stages for f in (s.target, s.entry)), *hooks, *entries):
-                    cache.reach.add_entry(entry)
+            hooks = (function for step in steps for function in step.functions)
+            called = [stage.target, stage.entry, *hooks, *entries]
+            caches[shape] = Snapshots(self.side, self._blank, stage.name, owners, called, steps)
         return caches[shape]
 
-    def caches_of(self, key: Hashable) -> Iterable[SnapshotCache]:
-        return self._caches.get(key, {}).values()
+    def withdraw(self, key: Hashable, later: Hashable) -> None:
+        for shape, cache in self._caches.get(key, {}).items():
+            if later is None or later in shape:
+                self.pool.withdraw(cache.key)
 
     def renew(self, generation: int) -> None:
         """Forks that generation's workers anew. Fresh interpreters would come out no better."""

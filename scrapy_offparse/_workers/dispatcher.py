@@ -36,8 +36,8 @@ from scrapy_offparse._workers.objections import Objections
 from scrapy_offparse._workers.policy import Policy
 from scrapy_offparse._workers.pools import Pools
 from scrapy_offparse._workers.project import Plan, Project
-from scrapy_offparse._workers.trip import Trip
-from scrapy_offparse._workers.wire.messages import Call, Done, Refused, Report
+from scrapy_offparse._workers.trip import Objection, Trip
+from scrapy_offparse._workers.wire.messages import Call, Done, Refused
 from scrapy_offparse.errors import OffparseError
 
 _SOON_TO_CHANGE = (Cause.FIRST_RUN, Cause.STARTING)
@@ -117,7 +117,7 @@ class Dispatcher:
                     return
                 plan = shorter
             if page.trip.report.trace is not None:
-                await self._checker.take_turn(history.trust, plan.cut, page.trip)
+                await self._checker.take_turn(history.trust, plan.cut)
         # A page that is checked runs here too, and parsing it would be a stall.
         if page.trip.report.trace is not None and size >= STALLING_SIZE:
             await self._trees.build(callback.key, page.response.request, page.response)
@@ -137,7 +137,7 @@ class Dispatcher:
         history.last_cut = plan.cut
         cache = client.cache(callback, plan.moved, _rules_hooks(callback))
         if not callback.is_marked:
-            cache.packing.limits = self._policy.limits(history, size)
+            cache.limits.copied, cache.limits.compared = self._policy.limits(history, size)
         is_traced = not callback.is_marked and self._checker.wants(history, plan.cut, size)
         call = Call(
             callback.entry,
@@ -154,7 +154,7 @@ class Dispatcher:
         page.ticket = history.backoff.ticket()
         history.trust.traced += is_traced
         try:
-            return await self._run(page.trip, size, partial(self._objections.to, cache.reach, plan))
+            return await self._run(page.trip, size, partial(self._objections.to, plan))
         except OffparseError:
             self._reporter.ran(callback.name, PROCESS)
             raise
@@ -166,9 +166,7 @@ class Dispatcher:
             return None
         return await self._trees.in_thread(len(response.body), parsing.digest, response)
 
-    async def _run(
-        self, trip: Trip, size: int, objection: Callable[[Report], Refused | None]
-    ) -> Refused | None:
+    async def _run(self, trip: Trip, size: int, objection: Objection) -> Refused | None:
         async with self._trees.budget.room_for(size):
             self.pools.grow_if_behind(trip.client)
             refused = await trip.run(objection)
@@ -326,7 +324,7 @@ class Dispatcher:
             function, args, kwargs, tree_digest=await self._digest(response), may_write=is_pipeline
         )
         trip = Trip(client, client.cache(stage), call, response)
-        refused = await self._run(trip, http.size_of(response), lambda _: None)
+        refused = await self._run(trip, http.size_of(response), lambda *_: None)
         done = refused or trip.settle(commits=True)
         if isinstance(done, Done):
             self._reporter.count("functions/process")

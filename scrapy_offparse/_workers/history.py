@@ -90,10 +90,6 @@ class Trust:
         self.varying: set[str] = set()
         """The fields that come from a clock or entropy."""
 
-    def stop_waiting(self, until: float) -> None:
-        if self.busy_until == until:
-            self.busy_until = 0.0
-
     def covers(self, cut: int) -> bool:
         return self.is_given and not 0 < self.checked_cut < cut
 

@@ -13,7 +13,7 @@ from scrapy_offparse._guards.code.kinds import is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.output.observers import OF_EVERY_SPIDER, Observer, Observers
-from scrapy_offparse._guards.state.places import SPIDER, Name
+from scrapy_offparse._guards.state.places import SPIDER, Place, describe
 from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._workers.project import Plan
 from scrapy_offparse._workers.wire.messages import Refused, Report
@@ -44,7 +44,7 @@ class Objections:
         at_once = crawler.settings.getint("CONCURRENT_ITEMS")
         self.intake = intake or Intake(at_once, 2 * at_once + 1)
 
-    def to(self, reach: Reach, plan: Plan, report: Report) -> Refused | None:
+    def to(self, plan: Plan, reach: Reach, report: Report) -> Refused | None:
         if (
             report.loggers
             and not plan.callback.is_marked
@@ -130,18 +130,21 @@ class Objections:
         is_mixed = report.requests and report.outputs > self.intake.read_ahead
         if not is_mixed or not self.intake.refills_singly:
             return None
-        piped = {name for name in report.piped if name[0] in (None, SPIDER)}
+        piped = {name for name in report.piped if name[0] == SPIDER or name[0] not in self._owners}
         if piped or report.late - report.piped or report.holds_items:
             return Reason(Cause.ORDER, "shares state with a callback that yields many requests")
         return None
 
-    def _pipeline_with(self, names: set[Name], plan: Plan) -> int:
+    def _pipeline_with(self, names: set[Place], plan: Plan) -> int:
         """The number of the first that has one of them. A shorter job is judged afresh."""
         numbers = range(plan.cut - plan.pipelines, plan.cut)
         for number in numbers:
             owner = plan.later[number - 1].owner or SPIDER
             cls = type(self._owners[owner])
-            if any(label == owner if label else hasattr(cls, name) for label, name in names):
+            if any(
+                label == owner if label in self._owners else hasattr(cls, name)
+                for label, name in names
+            ):
                 return number
         return numbers[0]
 
@@ -162,7 +165,7 @@ class Objections:
                     return Reason(Cause.ORDER, detail, reach.site_of(name))
         return None
 
-    def _read_by(self, observer: Observer, names: set[Name]) -> set[Name]:
+    def _read_by(self, observer: Observer, names: set[Place]) -> set[Place]:
         touches = observer.touches
         return {
             (label, name)
@@ -172,11 +175,11 @@ class Objections:
             or id(self._value(label, name)) in touches.objects
         }
 
-    def _written_by(self, observer: Observer, attributes: set[Name], reach: Reach) -> set[Name]:
-        touches, found = observer.touches, set[Name]()
+    def _written_by(self, observer: Observer, attributes: set[Place], reach: Reach) -> set[Place]:
+        touches, found = observer.touches, set[Place]()
         if not touches.others and not touches.own:
             return found
-        for label, name in attributes | reach.shared_data():
+        for label, name in attributes | reach.shared:
             value = self._value(label, name)
             if callable(value) or name in OF_EVERY_SPIDER:
                 continue
@@ -191,10 +194,10 @@ class Objections:
                 found.add((label, name))
         return found
 
-    def _reaches(self, observer: Observer, label: str | None) -> bool:
+    def _reaches(self, observer: Observer, label: str) -> bool:
         """Whether it has a way to that owner. Everybody has one to the spider."""
         if (
-            label is None
+            label not in self._owners
             or label == SPIDER
             or not _FINDS_COMPONENTS.isdisjoint(observer.touches.others)
         ):
@@ -202,14 +205,20 @@ class Objections:
         held = map(id, namespace_of(self._owners[SPIDER]).values())
         return id(self._owners[label]) in {*observer.touches.holders, *held}
 
-    def _is_own(self, observer: Observer, label: str | None) -> bool:
+    def _is_own(self, observer: Observer, label: str) -> bool:
         """A class attribute has no owner, and may be reached through any instance."""
-        return label is None or self._owners[label] is observer.owner
+        return label not in self._owners or self._owners[label] is observer.owner
 
-    def _value(self, label: str | None, name: str) -> object:
-        return inspect.getattr_static(self._owners[label], name, None) if label else None
+    def _value(self, label: str, name: str) -> object:
+        return (
+            inspect.getattr_static(self._owners[label], name, None)
+            if label in self._owners
+            else None
+        )
 
 
-def _reason(detail: str, names: set[Name], reach: Reach) -> Reason:
+def _reason(detail: str, names: set[Place], reach: Reach) -> Reason:
     site = reach.site_of(*(name for _, name in names))
-    return Reason(Cause.ORDER, detail.replace("{}", reach.describe(names)), site)
+    return Reason(
+        Cause.ORDER, detail.replace("{}", " or ".join(sorted(map(describe, names)))), site
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
 from scrapy_offparse import _machine
@@ -121,11 +121,10 @@ class Pools:
         message = "Workers have cost more than they saved, so pages stay on the reactor for now."
         self._reporter.say_once("rest", logging.INFO, message)
 
-    def withdraw(self, key: object) -> None:
-        """Take back a callback's jobs that haven't started."""
+    def withdraw(self, key: Hashable, later: Hashable = None) -> None:
+        """Take back a callback's jobs that haven't started; or those with some later stage."""
         for client in self._clients.values():
-            for cache in client.caches_of(key):
-                client.pool.withdraw(cache.key)
+            client.withdraw(key, later)
 
     def stop(self) -> None:
         self._is_off = True

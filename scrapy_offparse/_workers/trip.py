@@ -16,21 +16,26 @@ from scrapy.utils.asyncio import call_later
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._compat import http
+from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.output import stat_calls
+from scrapy_offparse._guards.state.places import ABSENT
 from scrapy_offparse._guards.stopping import NeedsReactor
 from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
 from scrapy_offparse._stats import logger, printable
 from scrapy_offparse._workers.pool.jobs import End, Job, Shared
 from scrapy_offparse._workers.sending import commit
-from scrapy_offparse._workers.sending.commit import Conflict, ReadSet
-from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache, first_reach
-from scrapy_offparse._workers.wire import plain
+from scrapy_offparse._workers.sending.snapshots import ReadSet, Snapshots
+from scrapy_offparse._workers.wire import pickling, plain
 from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Done, Refused, Report, Topic
 from scrapy_offparse.errors import OffparseError, WorkerCrashed, WorkerTimeout
 
 if TYPE_CHECKING:
     from scrapy_offparse._workers.client import Client
 
+Objection = Callable[[Reach, Report], Refused | None]
+# Each may show that the job needs more code, or an attribute that is new.
+_MOST_SENDINGS = 5
+_REACHES_MORE = Reason(Cause.FIRST_USE, "reaches some code for the first time")
 _REFUSED_BY = {
     End.NOT_RUN: NO_WORKER,
     End.STUCK: Reason(Cause.LIMIT, "waits in its worker, for something that may never come"),
@@ -46,7 +51,7 @@ class Trip:
     report: Report
 
     def __init__(
-        self, client: Client, cache: SnapshotCache, call: Call, response: Response | None
+        self, client: Client, cache: Snapshots, call: Call, response: Response | None
     ) -> None:
         self.client, self.cache, self.call, self._response = client, cache, call, response
         self.overhead = 0.0
@@ -64,29 +69,31 @@ class Trip:
             self.overhead += (spent := time.thread_time() - start)
             self.client.account.spend(spent)
 
-    async def run(self, objection: Callable[[Report], Refused | None]) -> Refused | None:
+    async def run(self, objection: Objection) -> Refused | None:
         """``objection`` has the last word on a job that has finished."""
-        for may_repeat in (True, False):
+        for _ in range(_MOST_SENDINGS):
             with self._spending():
                 if refused := self._guarded("packing", self._pack):
                     return self._turn_down(refused)
             report = await self._send(self.reads, self.job)
-            side = self.client.side
-            if not may_repeat or self.job.is_marked:
-                break
-            if not commit.misses_an_attribute(side, self.reads, report):
+            if self.job.is_marked or not self._has_missed(report):
                 break
         if isinstance(report, Refused):
             return self._turn_down(report)
         self.report = report
         with self._spending():
-            refused = self._guarded("checking", partial(objection, report))
+            refused = self._guarded("checking", partial(objection, self.reads.reach, report))
         if refused and report.acted:
             refused = Refused(refused.reason._replace(cause=Cause.CANNOT_COMMIT))
-        elif not refused and report.wrote and self.cache.packing.is_unrepeatable:
+        elif not refused and report.wrote and self.reads.reach.acts_unseen:
             detail = "changes shared state, and may also act beyond the process"
             refused = Refused(Reason(Cause.CANNOT_COMMIT, detail))
         return refused and self._turn_down(refused)
+
+    def _has_missed(self, report: Report | Refused) -> bool:
+        if isinstance(report, Refused):
+            return report.reason.detail == _REACHES_MORE.detail
+        return bool(commit.missed_attribute(self.client.side, self.reads, report))
 
     def _guarded(self, step: str, function: Callable[[], Any]) -> Any:
         try:
@@ -113,36 +120,31 @@ class Trip:
                 _ = request.headers, request.cookies, request.flags, request.meta, request.cb_kwargs
         parcel = None
         while not parcel:
-            snapshots, shared, known = cache.current()
-            parcel = cache.pack_call(call, known, response.request if response else None)
-        known.add(CALL, parcel.objects)
-        known.add(PAGE, {0: response} if response else {})
+            reads, shared = cache.current()
+            parcel = cache.pack_call(call, reads.known, response.request if response else None)
+        reads.known.add(CALL, parcel.objects)
+        reads.known.add(PAGE, {0: response} if response else {})
         roots = [value for name, value in fields.items() if name != "certificate"]
-        carried = client.side.watch([*call[:3], *roots])
-        self.reads = ReadSet(cache, snapshots, known, carried, cache.was_trusted)
-        volatile = snapshots[1].parcel.data if len(snapshots) > 1 else b""
-        body = response.body if response else b""
-        parts = [cache.key, volatile, parcel.data, body, client.libraries.known_to(cache.key), b""]
+        self.reads, reads.carried = reads, cache.watch([*call[:3], *roots])
+        chain, body = plain.dumps(list(reads.snapshots)), response.body if response else b""
+        parts = [cache.key, chain, parcel.data, body, client.libraries.known_to(cache.key), b""]
         self.job = Job(cache.key, shared, parts, client.is_marked)
         if call.is_traced:
             self._as_sent = self.reads.copy(), parts
         client.renew_if_outdated(cache.key)
 
     async def _send(self, reads: ReadSet, job: Job) -> Report | Refused:
-        client, snapshots, known = self.client, list(reads.snapshots), reads.known.copy()
+        client, packed = self.client, (reads.snapshots, reads.known)
 
         def answer(
             question: bytes, reply: Callable[[bytes, list[Shared]], None], fresh: bool
         ) -> None:
             if fresh:  # a second worker starts again from what was packed
-                reads.snapshots, reads.known = list(snapshots), known.copy()
+                reads.snapshots, reads.known = dict(packed[0]), packed[1].copy()
             shared: list[Shared] = []
-            before = self.overhead
             with self._spending():
                 look_up = partial(self._look_up, reads, shared, *plain.loads(question))
                 data = plain.dumps(self._guarded("answering", look_up))
-            if self.overhead - before > _tuning.scaled(_tuning.LONG_ANSWER) and not job.is_marked:
-                client.pool.withdraw(job.group)  # each job packed before this would ask for it too
             reply(data, shared)
 
         ended = client.arrivals.end_of(job)
@@ -153,7 +155,7 @@ class Trip:
         result, job.parts, job.result = job.result, [], []
         del job.on_question
         if not job.has_asked:
-            reads.snapshots, reads.known = snapshots, known
+            reads.snapshots, reads.known = packed
         name, url = self.cache.name, f" on {self._response.url}" if self._response else ""
         if end is End.CRASHED:
             raise WorkerCrashed(
@@ -178,27 +180,18 @@ class Trip:
             return linecache.getlines(name, vars(home) if home else None)
         if topic is Topic.IMPORT:
             return name in sys.modules or find_spec(name) is not None
-        if topic is Topic.CLASS:
-            return self.client.side.definition(name)
-        if topic is Topic.MODULE or (topic is Topic.GLOBAL and owner not in sys.modules):
-            return topic is Topic.MODULE and name in sys.modules
-        if topic is Topic.MEMBER:
-            owner = reads.known.objects[owner[0]][owner[1]]
-        elif topic is Topic.GLOBAL:
-            owner = sys.modules[owner]
-        referred: set[int] = set()
-        snapshot = reads.cache.more((owner, name), reads.snapshots, reads.known)
-        # The new snapshot may point into the old ones, whether or not the job has read those.
-        referred.update(key for held in snapshot.held if held.watch for key in held.watch.ids)
-        for held in (held for each in reads.snapshots for held in each.held):
-            shares = held.watch and not referred.isdisjoint(held.watch.ids)
-            if shares and held.watch and held.watch.changed() and not reads.cache.packing.is_marked:
-                raise NeedsReactor(first_reach((owner, name)))
-        mirrors = reads.cache.mirrors_of([snapshot])
-        shared += filter(None, mirrors)
-        reads.known.add(len(reads.snapshots), snapshot.parcel.objects)
-        reads.snapshots.append(snapshot)
-        return snapshot.parcel.data
+        if topic is Topic.MODULE:
+            return name in sys.modules
+        if topic is Topic.DEFINITION:
+            value = vars(sys.modules[owner]).get(name, ABSENT)
+            is_its_name = getattr(value, "__qualname__", None) == name
+            return pickling.pack(self.client.side, value, defines=is_its_name and value).data
+        shared += self.cache.more((owner, name), reads, is_code=topic is Topic.CODE)
+        digests = self.cache.digests_beyond(reads)
+        # What it was sent may have to point into that code's globals. Marked work can't start over.
+        if digests and not self.client.is_marked:
+            raise NeedsReactor(_REACHES_MORE)
+        return digests
 
     async def repeat(self) -> Report | None:
         """Runs the job again as it was, in the same worker. None if that can't be done."""
@@ -216,25 +209,21 @@ class Trip:
     def settle(self, *, commits: bool) -> Done | Refused:
         """Checks that all that the job read is still so. If it ``commits``, applies its writes."""
         side, reads, report = self.client.side, self.reads, self.report
-        step = commit.commit if commits else commit.validate
-        reads.library_holding = partial(self.client.libraries.holder, self.job.group)
+        holder = partial(self.client.libraries.holder, self.job.group)
         with self._spending():
             try:
-                done = self._outdated() or step(side, reads, report, self._result)
+                done = self._outdated() or commit.validate(
+                    side, reads, report, self._result, holder
+                )
             except Exception as error:  # any object's own hooks may run here, before any write
                 logger.debug("Unpacking for %s failed.", self.cache.name, exc_info=True)
                 detail = f"yields something that can't be unpickled ({error!r})"
                 done = Refused(Reason(Cause.CANNOT_COPY, detail))
-        self._result = b""
-        if isinstance(done, Conflict):
-            reason = Reason(
-                Cause.CONFLICT, f"conflicts with other pages over {done.over}", done.site
-            )
-            done = Refused(reason, about=done.attribute, owner=done.owner)
-        if isinstance(done, Refused):
-            return self._turn_down(done)
-        if reads.is_outdated_by(done.writes):
-            self.cache.distrust()
+            self._result = b""
+            if isinstance(done, Refused):
+                return self._turn_down(done)
+            if commits and done.writes:
+                commit.apply(side, reads, report, done.writes)
         return done
 
     def _outdated(self) -> Refused | None:
@@ -248,15 +237,14 @@ class Trip:
         ):
             return Refused(Reason(Cause.LIMIT, "makes a stats call that may fail"))
         module = client.libraries.difference(self.job.group, report.libraries)
-        if not module or report.acted or self.cache.packing.is_unrepeatable:
+        if not module or report.acted or self.reads.reach.acts_unseen:
             return None
         detail = f"uses {module}, whose state is not the same in a worker"
         return Refused(Reason(Cause.STALE, detail))
 
     def _turn_down(self, refused: Refused) -> Refused:
         cache = self.cache
-        cache.distrust()
-        cache.packing.whole.update([refused.whole] if refused.whole is not None else [])
+        cache.whole.update(filter(None, [refused.whole]))
         if refused.traceback:
             lines = "".join(f"\n  {printable(line)}" for line in refused.traceback.splitlines())
             logger.debug("%s failed in a worker:%s", cache.name, lines)
@@ -272,10 +260,13 @@ class Trip:
             commit.refresh_mirrors(self.reads, self.report)
         if not refused or refused.reason.cause in (Cause.CONFLICT, Cause.STARTING):
             return
-        self.cache.outdate()
         cause, topic = refused.reason.cause, (Cause.EFFECT, refused.about)
+        if cause in (Cause.TOO_LARGE, Cause.CANNOT_COPY):  # which may have changed by the next try
+            self.cache.start_afresh()
         # An error that the reactor meets too is the page's, and not the worker's.
-        renews = cause is Cause.STALE or (cause is Cause.RAISED and not (raised or refused.stage))
+        renews = cause in (Cause.STALE, Cause.GLOBAL) or (
+            cause is Cause.RAISED and not (raised or refused.stage)
+        )
         # A library may look outside only when it first sets itself up.
         if cause is Cause.EFFECT and topic not in self.cache.renewed_for:
             renews = True

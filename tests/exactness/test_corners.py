@@ -31,8 +31,8 @@ def test_the_whole_output_is_stocks(crawls):
     [
         ("endless_retries", "opens a connection"),
         ("amount_that_fails", "needs all of self.totals"),
-        ("sum_inside_a_sum", "needs all of"),
-        ("cached_by_chance", "adds to the cache of run_id"),
+        ("sum_inside_a_sum", "corners.TOTAL"),
+        ("cached_by_chance", "corners.run_id"),
         ("written_by_lxml", "which a worker may not do"),
         ("document_from_a_helper", "which a worker may not do"),
         ("document_found_late", "which a worker may not do"),

@@ -130,7 +130,7 @@ def test_an_error_that_sends_a_job_home_has_its_traceback_in_the_debug_log(site)
     tracebacks = [each for each in entries if "DEBUG" in each and "Traceback" in each]
     for case, error in errors.items():
         assert places_of(crawls, case) == REACTOR
-        name = "self.kept_late" if case == "looked_up" else f"Unsendable.case_{case}"
+        name = {"looked_up": "self.kept_late", "carried": "meta["}.get(case, f"case_{case}")
         assert any(name in each and error in each for each in tracebacks)
 
 

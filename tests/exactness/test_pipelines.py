@@ -107,12 +107,12 @@ def test_a_conflict_loses_and_doubles_nothing(site):
     assert ours.stats["offparse/pipelines/process"]
 
 
-@pytest.mark.parametrize(("is_watched", "cause"), [(False, "most pages"), (True, "may read")])
-def test_a_pipelines_class_attribute_holds_back_none_before_it(site, is_watched, cause):
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_pipelines_class_attribute_holds_back_none_before_it(site, is_watched):
     urls = site.pages(60)
     ours = like_stock(pipelines.Blamed, "auto", start_urls=urls, WITNESS_REQUESTS=is_watched)
-    (line,) = ours.said(cause)
-    assert line.startswith("NumbersInItsClass.process_item")
+    (line,) = ours.said("so it runs on the reactor")
+    assert line.startswith("NumbersInItsClass.process_item") and "NumbersInItsClass.given" in line
     assert "process" in ours.places()
 
 

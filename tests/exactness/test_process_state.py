@@ -10,7 +10,9 @@ from tests.exactness.spiders import ambient
 @pytest.fixture(scope="module")
 def crawls(site):
     spider = getattr(ambient, "WithNumpy", ambient.Ambient)
-    return beside_stock(spider, "auto", start_urls=site.pages(3), env={"PYTHONIOENCODING": "ascii"})
+    # numpy's threads spin as they start, which on a busy machine puts the first fork off.
+    env = {"PYTHONIOENCODING": "ascii", "OPENBLAS_NUM_THREADS": "1"}
+    return beside_stock(spider, "auto", start_urls=site.pages(3), env=env)
 
 
 def test_the_whole_output_is_stocks(crawls):
@@ -24,12 +26,18 @@ def test_the_whole_output_is_stocks(crawls):
     [
         *("environment", "environment_in_a_library", "log_level", "warning_filter"),
         "narrow_stdout",
-        pytest.param("time_zone", marks=posix_only("needs time.tzset()")),
     ],
 )
 def test_a_worker_follows_a_change_during_the_crawl(crawls, case):
     assert places_of(crawls, case) == WORKER
     assert values_of(crawls[1], case, lap=2)[0] not in values_of(crawls[1], case, lap=1)
+
+
+@posix_only("needs time.tzset()")
+def test_a_new_time_zone_takes_a_new_worker(site):
+    crawls = beside_stock(ambient.Travels, "auto", start_urls=site.pages(1))
+    assert places_of(crawls, "time_zone") >= places_of(crawls, "time_zone", lap=3) == WORKER
+    assert values_of(crawls[1], "time_zone")[1:] == ["05:45", "05:45"]
 
 
 def test_a_callback_that_changes_the_process_runs_on_the_reactor(crawls):

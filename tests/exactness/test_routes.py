@@ -19,32 +19,28 @@ def test_the_whole_output_is_stocks(crawls):
 
 
 @pytest.mark.parametrize("case", [case for case in Routes.cases() if case.startswith("read_")])
-def test_a_worker_sees_a_value_that_changed_during_the_crawl(crawls, case):
-    assert places_of(crawls, case) == WORKER
+def test_a_value_that_changed_during_the_crawl_is_seen(crawls, case):
+    assert places_of(crawls, case, lap=1) == WORKER
     assert values_of(crawls[1], case, lap=2)[0] not in values_of(crawls[1], case, lap=1)
 
 
 @pytest.mark.parametrize("case", [case for case in Routes.cases() if case.startswith("write_")])
 def test_no_write_is_lost(crawls, case):
     assert final(crawls, case)
-    places_of(crawls, case)
-    row = crawls[1].report[f"case_{case}"]
-    # Item.fields is a library's, so that write also makes the other pages' workers stale.
-    assert row["process"] or row["reason"].startswith("conflicts") or "scrapy.item" in row["reason"]
+    assert places_of(crawls, case) == REACTOR
 
 
-def test_an_xpath_that_was_rebound_is_used_on_the_reactor(crawls):
+def test_an_xpath_that_was_rebound_is_the_one_that_is_used(crawls):
     assert places_of(crawls, "rebound_xpath", lap=1) == WORKER
-    assert places_of(crawls, "rebound_xpath", lap=2) == REACTOR
     assert values_of(crawls[1], "rebound_xpath", lap=2) == ["Buy now"] * 3
 
 
-def test_a_pure_cached_function_holds_nothing_back(crawls):
-    assert places_of(crawls, "pure_cache") == WORKER
+def test_a_cache_is_filled_on_the_reactor(crawls):
+    assert places_of(crawls, "pure_cache", lap=1) == REACTOR
 
 
 def test_a_cached_result_outlives_what_it_was_computed_from(crawls):
-    assert places_of(crawls, "kept_cache") == WORKER
+    assert places_of(crawls, "kept_cache", lap=1) == WORKER
     assert values_of(crawls[1], "kept_cache") == [10] * 6
 
 

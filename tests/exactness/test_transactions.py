@@ -8,7 +8,8 @@ from tests.crawling import beside_stock, crawl
 from tests.exactness.cases import REACTOR, WORKER, final, items_of, places_of, values_of
 from tests.exactness.spiders import transactions as spiders
 
-MAY_CONFLICT = ["global", "groups", "deque"]
+MAY_CONFLICT = ["groups", "deque"]
+STAYING = ["global", "counter", "before_error"]
 
 
 def assert_same(crawls):
@@ -34,9 +35,7 @@ def counts(site):
     return beside_stock(spiders.Counts, "auto", start_urls=site.pages(6))
 
 
-@pytest.mark.parametrize(
-    "case", sorted({*spiders.Counts.cases()} - {*MAY_CONFLICT, "before_error"})
-)
+@pytest.mark.parametrize("case", sorted({*spiders.Counts.cases()} - {*MAY_CONFLICT, *STAYING}))
 def test_counters_and_collections_never_conflict(counts, case):
     assert final(counts, case)
     assert places_of(counts, case) == WORKER
@@ -46,6 +45,12 @@ def test_counters_and_collections_never_conflict(counts, case):
 def test_a_collection_that_may_conflict_loses_nothing(counts, case):
     assert final(counts, case)
     assert "process" in places_of(counts, case)
+
+
+@pytest.mark.parametrize("case", ["global", "counter"])
+def test_a_write_to_a_global_is_made_on_the_reactor(counts, case):
+    assert final(counts, case)
+    assert "reactor" in places_of(counts, case)
 
 
 def test_a_write_before_an_error_is_made_once_on_the_reactor(counts):
@@ -59,7 +64,9 @@ def test_the_stats_count_commits_and_conflicts(counts):
     again = sum(ours.place(item["at"]) == "reactor" for item in ours.items)
     # Adding what a set already has is no write.
     assert len(ours.items) - again - 4 <= ours.stats["offparse/state/commits"] <= len(ours.items)
-    assert ours.stats["offparse/state/conflicts"] == again - len(ours.errors)
+    conflicts = [item for case in MAY_CONFLICT for item in items_of(ours, case)]
+    on_reactor = sum(ours.place(item["at"]) == "reactor" for item in conflicts)
+    assert ours.stats["offparse/state/conflicts"] == on_reactor
     assert ours.stats["offparse/state/second_runs"] == again
 
 

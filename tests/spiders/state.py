@@ -501,6 +501,7 @@ class Relay(Cases):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
         self.token, self.history, self.stamps = 0, {"pages": []}, []
+        self.table = TABLE.copy()
 
     async def start(self):
         yield scrapy.Request(self.start_urls[0], self.write)
@@ -509,11 +510,11 @@ class Relay(Cases):
     def write(self, response):
         self.token += 1
         self.history["pages"].append(number(response))
-        TABLE[0] = f"rewritten {self.token}"
+        self.table[0] = f"rewritten {self.token}"
         yield response.request.replace(callback=self.read, dont_filter=True)
 
     def read(self, response):
-        seen = [self.token, list(self.history["pages"]), TABLE[0], len(self.stamps)]
+        seen = [self.token, list(self.history["pages"]), self.table[0], len(self.stamps)]
         yield case_item(response, seen=seen)
         for url in self.start_urls[self.token :][:1]:
             yield scrapy.Request(url, self.write)

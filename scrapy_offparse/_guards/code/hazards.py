@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from scrapy_offparse._guards.code import compiled, origins
-from scrapy_offparse._guards.code.sites import Facts, Mention, read
+from scrapy_offparse._guards.code.sites import Facts, Mention, Use, read
 from scrapy_offparse._marks import ON_REACTOR, mark_of
 from scrapy_offparse._reasons import Cause, Reason, site_of
 
@@ -21,6 +21,8 @@ _differs = partial(Reason, Cause.WOULD_DIFFER)
 
 _WRITERS = ("write", "write_c14n", "write_output", "xmlfile", "htmlfile")
 _PARSERS, _STREAMS = ("parse", "iterparse"), ("BytesIO", "StringIO", "open")
+_NAMESPACES = {"vars", "__dict__", "getattr_static"}
+_CLASSES = {"type", "cls", "__class__", "__mro__", "__bases__"}
 _BY_NAME = {
     "inspect_response": _crawler("opens a shell"),
     "set_trace": _crawler("opens a debugger"),
@@ -54,10 +56,14 @@ def in_function(function: FunctionType) -> Reason | None:
     for mention in facts.mentions:
         if reason := _in_mention(function, facts, mention):
             return reason.at(site_of(mention.code, mention.line))
-    for name, level in facts.imports:
-        if not level and (reason := compiled.objection_to(name)):
-            return reason.at_start_of(function)
-    return None
+    # A worker's stand-ins for the members of a class, and for a set, show to these alone.
+    if facts.names & _NAMESPACES and {*facts.names, *function.__code__.co_varnames} & _CLASSES:
+        return _differs("may read a class's namespace").at_start_of(function)
+    named = {each.name for each in facts.mentions if each.is_global and each.use != Use.CALL}
+    if facts.tests_identity and "type" in facts.globals and named & {"set", "frozenset"}:
+        return _differs("compares a type to set with `is`").at_start_of(function)
+    objections = (compiled.objection_to(name) for name, level in facts.imports if not level)
+    return next((each.at_start_of(function) for each in objections if each), None)
 
 
 def in_entry(function: FunctionType) -> Reason | None:
@@ -82,11 +88,8 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> Reaso
         return Reason(Cause.WAITS, "calls self.offload(), which waits")
     if mention.is_global and name not in namespace:
         # A worker puts guarded versions into the function's module.
-        if (
-            name in ("id", "hash", "eval")
-            and not origins.home_of(function)
-            and function.__name__ != "__hash__"
-        ):
+        is_unguarded = name in ("id", "hash", "eval") and not origins.home_of(function)
+        if is_unguarded and function.__name__ not in ("__hash__", "__repr__"):
             return _differs(f"calls {name}()")
         return _BY_BUILTIN.get(name)
     for module, reasons in _BY_MODULE.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import datetime
 import decimal
 import enum
@@ -38,14 +37,7 @@ class Fixture:
     """Base of a worker's stand-ins, which guard themselves."""
 
 
-class Wrapper(abc.ABC):
-    """Base of a stand-in that can't change, but holds objects that can."""
-
-    @abc.abstractmethod
-    def contents(self) -> list[object]: ...
-
-
-# Their attributes are places, or part of the state of the process.
+# Their attributes are in the project's image, or part of the state of the process.
 _FOLLOWED_ELSEWHERE = (type, types.ModuleType, enum.Enum, logging.Logger, type(os.environ), Fixture)
 _IMMUTABLE = (
     *(*VALUES, datetime.tzinfo, pathlib.PurePath, types.CodeType, etree.XPath),
@@ -84,7 +76,7 @@ def kind_of(cls: type) -> Kind:
         return Kind.FUNCTION
     if issubclass(cls, CONTAINERS):
         return Kind.CONTAINER
-    if issubclass(cls, (*_FROZEN, Wrapper)) and (is_library or not cls.__dictoffset__):
+    if issubclass(cls, _FROZEN) and (is_library or not cls.__dictoffset__):
         return Kind.FROZEN
     plain = all(getattr(cls, hook, None) is getattr(object, hook, None) for hook in PICKLING_HOOKS)
     if plain or cls is types.SimpleNamespace or is_item_class(cls):

@@ -1,20 +1,18 @@
-"""Finds the functions in a class's members, and tells the user's members from machinery."""
+"""Finds the functions in a class's members."""
 
 from __future__ import annotations
 
 import dis
-import enum
 import gc
-import inspect
 from collections.abc import Iterator
 from itertools import pairwise
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from scrapy_offparse._guards.code import origins
-from scrapy_offparse._guards.code.kinds import is_constant
 
 _NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
+_OF_A_MODEL = ("__pydantic_fields__", "__fields__", "__private_attributes__")
 _MOST_OBJECTS = 5000
 _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -37,8 +35,10 @@ def functions_of(member: Any) -> list[FunctionType]:
     return found
 
 
-def hidden_functions(cls: type) -> Iterator[FunctionType]:
-    """The user's functions that a class keeps out of reach, as pydantic does its validators."""
+def hidden_code(cls: type) -> Iterator[Any]:
+    """What a class calls but keeps out of reach, as pydantic does its validators and factories."""
+    for fields in filter(lambda each: type(each) is dict, map(vars(cls).get, _OF_A_MODEL)):
+        yield from (getattr(field, "default_factory", None) for field in fields.values())  # type: ignore[union-attr]
     pending = [m for name, m in vars(cls).items() if name.startswith("__") and not callable(m)]
     seen: set[int] = set()
     while pending and len(seen) < _MOST_OBJECTS:
@@ -53,36 +53,8 @@ def hidden_functions(cls: type) -> Iterator[FunctionType]:
 
 
 def is_model(cls: type) -> bool:
-    """Whether it is pydantic's, which keeps defaults where no snapshot reaches them."""
-    return "__pydantic_fields__" in vars(cls) or "__fields__" in vars(cls)
-
-
-def has_hidden_state(cls: type) -> bool:
-    """Whether a pydantic model's fields lead to state, of which a worker has a copy of its own."""
-    namespace = vars(cls)
-    fields = namespace.get("__pydantic_fields__") or namespace.get("__fields__") or {}
-    if not isinstance(fields, dict) or not fields:
-        return False
-    private = namespace.get("__private_attributes__") or {}
-    factories = [getattr(f, "default_factory", None) for f in [*fields.values(), *private.values()]]
-    return not all(map(_is_stateless, [*filter(None, factories), *hidden_functions(cls)]))
-
-
-def _is_stateless(function: Any) -> bool:
-    if isinstance(function, FunctionType):
-        held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        captures = set(function.__code__.co_freevars) - {"__class__"}
-        is_own = all(map(is_constant, held)) and not captures and not vars(function)
-        return is_own or origins.is_library_code(function)
-    owner = getattr(function, "__self__", function)
-    return isinstance(owner, type | ModuleType) and origins.is_library_code(
-        owner if isinstance(owner, type) else function
-    )
-
-
-def names_of(function: object, cls: type) -> Iterator[str]:
-    names = [getattr(function, "__name__", ""), *dir(cls)]
-    return (name for name in names if inspect.getattr_static(cls, name, None) is function)
+    """Whether it is pydantic's, which keeps its defaults out of sight."""
+    return not vars(cls).keys().isdisjoint(_OF_A_MODEL)
 
 
 def only_of_libraries(function: FunctionType) -> set[str]:
@@ -99,44 +71,23 @@ def only_of_libraries(function: FunctionType) -> set[str]:
     return found - elsewhere
 
 
-def is_generated(function: FunctionType) -> bool:
-    """A dataclass's ``__init__``, say."""
-    return function.__code__.co_filename.startswith("<") and function.__name__.startswith("__")
-
-
-def is_special_method(cls: type, name: str) -> bool:
-    functions = functions_of(vars(cls)[name]) if name.startswith("__") else []
-    if name in _NOT_AT_RUN_TIME or not any(map(origins.is_user_function, functions)):
-        return False
-    # Generated constructors hold the defaults and their factories.
-    return name in ("__init__", "__new__") or not is_generated(functions[-1])
-
-
-def _is_users_member(cls: type, name: str) -> bool:
-    """Whether a member is the user's, and so may differ from what importing the class gives."""
-    member = vars(cls)[name]
-    if name.startswith("__") and name.endswith("__"):
-        return is_special_method(cls, name)
-    if issubclass(cls, enum.Enum) and (name in cls.__members__ or _is_sunder(name)):
-        return False
-    if functions := functions_of(member):
-        return any(map(origins.is_user_function, functions))
-    is_field = inspect.ismemberdescriptor(member) or type(member).__name__ == "_tuplegetter"
-    return name not in ("_abc_impl", "_class", "_is_protocol") and not is_field
-
-
-def attributes_of_member(member: enum.Enum) -> list[str]:
-    return [name for name in vars(member) if not _is_sunder(name)]
-
-
-def _is_sunder(name: str) -> bool:
-    return name.startswith("_") and name.endswith("_")
-
-
 def member_of(cls: type, name: str) -> Any:
     """What the class or a base has under the name, with no descriptor called. Or None."""
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
-def users_members(cls: type) -> list[str]:
-    return [name for name in vars(cls) if _is_users_member(cls, name)]
+def is_code(member: object) -> bool:
+    """As opposed to data, of which a job is sent the current value."""
+    return hasattr(type(member), "__get__") or issubclass(type(member), type)
+
+
+def is_special(name: str) -> bool:
+    return name[:2] == name[-2:] == "__"
+
+
+def special_methods(cls: type) -> list[str]:
+    """Those that Python may call on an instance that is made already."""
+    names = (
+        name for name, member in vars(cls).items() if is_special(name) and functions_of(member)
+    )
+    return [name for name in names if name not in ("__init__", "__new__", *_NOT_AT_RUN_TIME)]

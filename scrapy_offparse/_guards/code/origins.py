@@ -163,6 +163,7 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 def own_globals(function: FunctionType) -> dict[str, Any]:
     """The globals that a function without a home module may use."""
     names = {name for code in code_objects(function.__code__) for name in code.co_names}
+    names.add("__name__")
     return {n: function.__globals__[n] for n in sorted(names) if n in function.__globals__}
 
 

@@ -1,235 +1,223 @@
-"""Lists the places that some code is likely to touch.
+"""What some stages are known to lead to: the project's code, and the attributes that it names.
 
-Only a function's globals must be complete. Any attribute that is missed here is asked for by the
-worker, whose modules, classes and spider are guarded.
+A function's globals are followed here. Whatever else a job gets to, its worker has to ask for.
 """
 
 from __future__ import annotations
 
-import enum
-import functools
-import inspect
-import operator
 import sys
 from collections import defaultdict
-from collections.abc import Container, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import reduce
+from operator import or_
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from scrapy import Item
-
-from scrapy_offparse._guards.code import members, origins
-from scrapy_offparse._guards.code.origins import namespace_of
+from scrapy_offparse._guards.code import compiled, hazards, members, origins
+from scrapy_offparse._guards.code.project_image import ProjectImage
 from scrapy_offparse._guards.code.sites import WRITES, Mention, Use, read
-from scrapy_offparse._guards.state import process
-from scrapy_offparse._guards.state.places import (
-    PROCESS_STATE,
-    SETTINGS,
-    SPIDER,
-    Name,
-    Place,
-    describe,
-    key_of,
-)
-from scrapy_offparse._reasons import site_of
+from scrapy_offparse._guards.state import places, sizes
+from scrapy_offparse._guards.state.places import Place, describe, of_class, of_module
+from scrapy_offparse._reasons import Cause, Reason, site_of
 
-_INTROSPECTION = frozenset({"vars", "__dict__", "getattr_static"})
+_LXML = frozenset({"lxml", "etree", "ElementTree", "getroottree"})
 
 
 class Reach:
-    def __init__(self, owners: Mapping[str, object], settings: Container[str]) -> None:
-        self._owners = owners
-        self._settings = settings
-        self._owner_classes = origins.users_classes(owners.values())
-        self.places: dict[object, Place] = {}
-        """Only ever added to."""
-        self.holders: dict[int, Any] = {}
-        """The user's modules, classes and enum members that the code can hold."""
-        self.submodules: set[str] = set()
-        self.uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
-        self.global_uses: defaultdict[str, Use] = defaultdict(lambda: Use.NONE)
-        self._on_self: defaultdict[tuple[str, str], Use] = defaultdict(lambda: Use.NONE)
-        self._labels: defaultdict[object, list[str]] = defaultdict(list)
-        """For each class of an owner and the code of each of its methods, the owners."""
-        for label, owner in owners.items():
-            for cls in type(owner).__mro__[:-1]:
-                methods = (f for member in vars(cls).values() for f in members.functions_of(member))
-                for key in (cls, *(function.__code__ for function in methods)):
-                    self._labels[key].append(label)
-        self._mentions: dict[str, Mention] = {}
-        self._names: set[str] = set()
+    def __init__(
+        self, owners: Mapping[str, object], blank: ProjectImage, limits: sizes.Limits
+    ) -> None:
+        self._owners, self._blank, self._limits = owners, blank, limits
+        self._is_sealed, self._is_marked = blank.forks and not blank.is_marked, blank.is_marked
+        self.code: dict[Place, None] = {}
+        """The globals, and the members of the owners' classes, of which a worker has its own."""
+        self.data: dict[Place, None] = {}
+        """What is to be sent."""
+        self.shared: set[Place] = set()
+        """The globals and class attributes that are data. A job doesn't report reading them."""
+        self.modules: set[str] = set()
+        self.acts_unseen = self.tests_identity = False
+        """The first is for marked work, which nothing keeps from code that no guard can follow."""
+        self._mentions: defaultdict[str, list[tuple[Mention, str]]] = defaultdict(list)
+        """By name, each with the class in which its function was found."""
         self._read: set[object] = set()
-        for name in process.ACCESS:
-            self.add_place((PROCESS_STATE, name))
-        for cls in _library_items(Item):
-            self.add_place((cls, "fields"))
-        for cls in self._owner_classes:
-            self.add_code(cls)
+        self._names: set[str] = set()
 
     @property
-    def introspects(self) -> bool:
-        """Whether it may read a class's namespace directly, past the guards in it."""
-        return not _INTROSPECTION.isdisjoint(self._names)
+    def size(self) -> tuple[int, ...]:
+        """Grows whenever more code is known."""
+        return len(self.code), len(self._read), len(self.modules)
 
-    @property
-    def inspects_types(self) -> bool:
-        return bool(self.global_uses["type"] & ~Use.CALL)
+    def add_classes(self) -> Reason | None:
+        """What Python may use of the owners' classes, unasked."""
+        classes = places.classes_of(self._owners).items()
+        found = [
+            (label, name) for label, cls in classes for name in ("", *members.special_methods(cls))
+        ]
+        return self.add(found)
 
-    def extent(self) -> tuple[int, int, int]:
-        """Grows whenever more is known."""
-        return len(self.places), len(self.holders), len(self._read)
+    def add_entry(self, entry: Any) -> None:
+        """A method that is sure to be called. Any other function is found when it is pickled."""
+        for label, owner in self._owners.items() if isinstance(entry, MethodType) else ():
+            if entry.__self__ is owner:
+                self._add_attribute(label, getattr(entry, "__name__", ""), Use.CALL)
+
+    def add_found(self, found: Iterable[Any]) -> Reason | None:
+        """The functions, classes and names of modules that a pickle holds."""
+        code, functions, modules = [], [], set()
+        for each in found:
+            if isinstance(each, str):
+                modules.add(each)
+            elif isinstance(each, FunctionType):
+                functions.append(each)
+            else:
+                code.append(self._place_of(each))
+        return self.add(code, functions, modules - self.modules)
+
+    def _place_of(self, named: Any) -> Place:
+        outer, *inner = named.__qualname__.split(".")
+        holder = vars(sys.modules[named.__module__])[outer]
+        if holder in self._blank.holders.values():
+            return of_class(holder), inner[0] if inner else ""
+        return of_module(named.__module__), outer
+
+    def add(
+        self, code: list[Place], functions: Iterable[FunctionType] = (), modules: Iterable[str] = ()
+    ) -> Reason | None:
+        """With all that they lead to, or not at all if there is an objection."""
+        pending, functions = [each for each in code if each not in self.code], list(functions)
+        if not (pending or modules or any(_key(f) not in self._read for f in functions)):
+            return None
+        scout, done = self._blank.of(()), 0
+        scout.functions += functions
+        scout.modules.update(modules)
+        while pending or done < len(scout.functions):
+            reason = None
+            if not pending:
+                reason = self._objection_to(function := scout.functions[done])
+                pending += _globals_of(function, scout.modules)
+                done += 1
+            elif (place := pending.pop()) not in self.code and place not in scout.digests:
+                reason = self._enter(scout, place)
+                pending += [(label, "") for label in scout.owner_classes]
+            if reason:
+                return reason
+        if reason := next(filter(None, map(self._objection_to_module, scout.modules)), None):
+            return reason
+        if scout.has_cache and any("cache_info" in read(f).names for f in scout.functions):
+            return Reason(Cause.WOULD_DIFFER, "reads the counts of a cache")
+        self.code.update(dict.fromkeys(scout.digests))
+        self.modules |= scout.modules
+        values = ((place, scout.namespace(place[0]).get(place[1], len)) for place in scout.digests)
+        data = (p for p, value in values if not callable(value) and type(value) is not ModuleType)
+        self.shared.update(data, scout.class_data)
+        for function in scout.functions:
+            self._note(function, code[0][0] if code else "")
+        return None
+
+    def _enter(self, scout: ProjectImage, place: Place) -> Reason | None:
+        value = scout.namespace(place[0]).get(place[1])
+        if reason := self._limits.objection_to(describe(place), value, is_sent=False):
+            return reason
+        scout.add(place)
+        if not scout.handle:
+            return None
+        # Marked work is not at fault for what a branch that it may never take holds.
+        cause = Cause.LIMIT if self._is_marked else Cause.CANNOT_COPY
+        named = (
+            each for f in scout.functions for each in read(f).mentions if each.name == place[1]
+        )
+        site = next((site_of(each.code, each.line) for each in named), "")
+        return Reason(cause, f"uses {describe(place)}, which holds {scout.handle}", site)
+
+    def _objection_to(self, function: FunctionType) -> Reason | None:
+        reason = hazards.in_function(function)
+        names = self._names | read(function).names
+        if not reason and not self._is_sealed and (not self._is_marked or names & _LXML):
+            reason = hazards.without_a_seal(function)
+        return self._unless_marked(reason)
+
+    def _objection_to_module(self, name: str) -> Reason | None:
+        is_plain = type(sys.modules.get(name, sys)) is ModuleType
+        if not is_plain and origins.is_user_module(name):
+            return Reason(Cause.WOULD_DIFFER, f"uses {name}, which changes its own class")
+        # Only a fork has every module loaded and guarded before the job begins.
+        judge = (
+            compiled.objection_to if is_plain and self._is_sealed else compiled.objection_to_package
+        )
+        return self._unless_marked(judge(name))
+
+    def _unless_marked(self, reason: Reason | None) -> Reason | None:
+        self.acts_unseen |= bool(reason) and self._is_marked
+        return None if self._is_marked else reason
+
+    def _note(self, function: FunctionType, holder: str) -> None:
+        if _key(function) in self._read:
+            return
+        self._read.add(_key(function))
+        facts = read(function)
+        self._names |= facts.names
+        self.tests_identity |= facts.tests_identity
+        labels = [k for k, v in self._owners.items() if holder in map(of_class, type(v).__mro__)]
+        for mention in facts.mentions:
+            self._mentions[mention.name].append((mention, holder))
+            for label in (labels if mention.is_own else [places.SPIDER]) if mention.on_self else ():
+                self._add_attribute(label, mention.name, mention.use)
+
+    def _add_attribute(self, label: str, name: str, use: Use) -> None:
+        """A guess, which spares the first job its questions."""
+        owner = self._owners[label]
+        if use & ~Use.STORE and name in vars(owner):
+            self.data[label, name] = None
+        for cls in (cls for cls in type(owner).__mro__ if name in vars(cls)):
+            member, place = vars(cls)[name], (of_class(cls), name)
+            is_method = isinstance(member, FunctionType)
+            if members.is_special(name) or (is_method and Use.CALL not in use):
+                continue  # naming a method as a callback doesn't call it
+            if not origins.is_library_code(cls):
+                self.add([place]) if members.is_code(member) else self.data.setdefault(place)
+            elif is_method:
+                self.data.update(
+                    {(label, n): None for n in member.__code__.co_names if n in vars(owner)}
+                )
 
     def use_of(self, place: Place) -> Use:
-        """How a place is likely to be used. Other objects have attributes of the same name."""
-        owner, name = place
-        if isinstance(owner, ModuleType):
-            return self.uses[name]
-        own = self._on_self.get((owner, name)) if type(owner) is str else None
-        return own or self.uses[name] & ~Use.CALL
+        """How it is likely to be used. Other objects have attributes of the same name."""
+        holder, name = place
+        bases = type(self._owners[holder]).__mro__ if holder in self._owners else ()
+        holders, mentions = {holder, *map(of_class, bases)}, self._mentions.get(name, ())
+        own = [m.use for m, where in mentions if m.on_self and (where in holders or not m.is_own)]
+        return reduce(or_, own or [m.use & ~Use.CALL for m, _ in mentions], Use.NONE)
 
     def site_of(self, *names: str) -> str:
-        """Where the code mentions the first of them."""
-        mention = next(filter(None, map(self._mentions.get, sorted(names))), None)
-        return site_of(mention.code, mention.line) if mention else ""
-
-    def describe(self, names: Set[Name]) -> str:
-        """For a message."""
-        shared = {p[1]: describe(p) for p in self.places.values() if type(p[0]) is not str}
-        texts = (describe((label, n)) if label else shared.get(n, n) for label, n in names)
-        return " or ".join(sorted(texts))
+        """Where the code mentions one of them, and best where it writes."""
+        found = (mention for name in sorted(names) for mention, _ in self._mentions.get(name, ()))
+        best = min(found, key=lambda mention: not mention.use & WRITES, default=None)
+        return site_of(best.code, best.line) if best else ""
 
     def mentions(self, names: Set[str]) -> bool:
         return not self._names.isdisjoint(names)
 
-    def shared_data(self) -> set[Name]:
-        """The globals and class attributes. A job doesn't report which of those it has read."""
-        shared = (place for place in self.places.values() if type(place[0]) is not str)
-        values = ((name, namespace_of(holder).get(name)) for holder, name in shared)
-        return {
-            (None, name)
-            for name, value in values
-            if not callable(value) and type(value) is not ModuleType
-        }
 
-    def add_place(self, place: Place) -> None:
-        self.places.setdefault(key_of(place), place)
-
-    def add_entry(self, function: Any) -> None:
-        """Follow a function that is sure to be called. Any other is found when it is pickled."""
-        for label, owner in self._owners.items() if isinstance(function, MethodType) else ():
-            for name in (
-                members.names_of(function.__func__, type(owner))
-                if function.__self__ is owner
-                else ()
-            ):
-                self._on_self[label, name] |= Use.CALL
-                return
-
-    def add_code(self, value: Any) -> None:
-        if isinstance(value, FunctionType):
-            self._add_function(value)
-        elif id(value) not in self.holders:
-            self.holders[id(value)] = value
-            if isinstance(value, type):
-                self._add_class(value)
-
-    def _add_class(self, cls: type) -> None:
-        for base in (*cls.__mro__[1:], type(cls)):
-            if not origins.is_library_code(base):
-                self.add_code(base)
-        for member in cls if issubclass(cls, enum.Enum) else ():
-            self.add_code(member)
-        if cls not in self._owner_classes:
-            for function in members.hidden_functions(cls):
-                self._add_function(function)
-
-    def _add_function(self, function: FunctionType) -> None:
-        key = (function.__code__, id(function.__globals__))
-        if key in self._read:
-            return
-        self._read.add(key)
-        facts, is_users = read(function), origins.is_user_function(function)
-        labels = self._labels.get(function.__code__) or [SPIDER]
-        for mention in facts.mentions:
-            for label in (
-                (labels if mention.is_own else {*labels, SPIDER}) if mention.on_self else ()
-            ):
-                self._on_self[label, mention.name] |= mention.use
-            if is_users or mention.on_self:
-                self.uses[mention.name] |= mention.use
-            if is_users and mention.is_global:
-                self.global_uses[mention.name] |= mention.use
-            known = self._mentions.get(mention.name)
-            if is_users and (not known or (mention.use & WRITES and not known.use & WRITES)):
-                self._mentions[mention.name] = mention
-        if not is_users:
-            return
-        self._names |= facts.names
-        for name in sorted(facts.strings):
-            if name.isupper() and name in self._settings:
-                self.add_place((SETTINGS, name))
-        if home := origins.home_of(function):
-            for name in [*sorted(facts.globals), *["__package__"] * bool(facts.imports)]:
-                self.add_place((home, name))
-        self._add_imports(function)
-
-    def _add_imports(self, function: FunctionType) -> None:
-        facts = read(function)
-        for module in origins.imported_by(function, facts.imports):
-            self.add_code(module)
-        # "import xml.dom" binds xml alone, and a script's imports are not repeated in a worker.
-        packages = [function.__globals__.get(name) for name in facts.globals]
-        while packages:
-            if isinstance(package := packages.pop(), ModuleType):
-                children = {f"{package.__name__}.{name}" for name in facts.names}
-                children = (children & sys.modules.keys()) - self.submodules
-                self.submodules |= children
-                packages += [sys.modules[child] for child in children]
-
-    def settle(self) -> None:
-        """Add the attributes that the code mentions. The more code is known, the more count."""
-        known = -1
-        while known != len(self._read):
-            known = len(self._read)
-            for (label, name), use in list(self._on_self.items()):
-                if label in self._owners:
-                    self._add_attribute(label, name, use)
-        for owner in list(self.holders.values()):
-            for name in self._attributes_of(owner):
-                self.add_place((owner, name))
-
-    def _add_attribute(self, label: str, name: str, use: Use) -> None:
-        owner = self._owners[label]
-        if use & ~Use.STORE and name in vars(owner):
-            self.add_place((label, name))
-        # A library's method, for its way to the user's attributes.
-        for cls in type(owner).__mro__ if use & Use.CALL else ():
-            method = vars(cls).get(name)
-            if cls not in self._owner_classes and inspect.isfunction(method):
-                self._add_function(method)
-
-    def _attributes_of(self, owner: Any) -> list[str]:
-        if isinstance(owner, ModuleType):
-            return sorted(name for name in self._names & vars(owner).keys() if name[:2] != "__")
-        if isinstance(owner, enum.Enum):
-            return members.attributes_of_member(owner)
-        return [name for name in members.users_members(owner) if self._is_wanted(owner, name)]
-
-    def _is_wanted(self, cls: type, name: str) -> bool:
-        is_owners, member = cls in self._owner_classes, vars(cls)[name]
-        if name.startswith("__"):
-            return not (is_owners and name in ("__init__", "__new__"))
-        if self.introspects and not members.functions_of(member):
-            return True
-        if not is_owners:
-            return name in self._names or (name == "fields" and issubclass(cls, Item))
-        # Naming a method as a callback doesn't call it.
-        uses = (self._on_self.get((label, name), Use.NONE) for label in self._labels[cls])
-        use = functools.reduce(operator.or_, uses, Use.NONE)
-        return bool(use & Use.CALL if isinstance(member, FunctionType) else use)
+def _key(function: FunctionType) -> object:
+    return function.__code__, id(function.__globals__)
 
 
-def _library_items(cls: Any) -> list[type]:
-    """Declaring a field on one of these changes every feed."""
-    children = [c for c in cls.__subclasses__() if origins.is_library_code(c)]
-    return [cls, *(found for child in children for found in _library_items(child))]
+def _globals_of(function: FunctionType, libraries: set[str]) -> Iterator[Place]:
+    """With what it names in the modules among them. A library's are added to ``libraries``."""
+    facts, home = read(function), origins.home_of(function)
+    yield from ((of_module(home.__name__), name) for name in sorted(facts.globals) if home)
+    libraries.update(name for name, level in facts.imports if not level and name in sys.modules)
+    modules = [
+        *map(function.__globals__.get, facts.globals),
+        *origins.imported_by(function, facts.imports),
+    ]
+    for module in modules:
+        if type(module) is ModuleType:
+            names = sorted(facts.names & vars(module).keys())
+            if origins.is_user_module(module.__name__):
+                yield from ((of_module(module.__name__), name) for name in names)
+            # "import xml.dom" binds xml alone.
+            children = {f"{module.__name__}.{name}" for name in names} & sys.modules.keys()
+            modules += map(sys.modules.get, children)
+            libraries.add(module.__name__)

@@ -122,11 +122,9 @@ def _read(code: CodeType, filename: str) -> Facts:
     )
 
 
-def use_on_line(frame: FrameType, name: str, *, or_global: bool = False) -> Use:
+def use_on_line(frame: FrameType, name: str) -> Use:
     """What the running line does with attributes of that name."""
-    uses, line = _source(frame.f_code.co_filename).uses, frame.f_lineno
-    use = uses.get((line, name, False), Use.NONE)
-    return (use | uses.get((line, name, True), Use.NONE) if or_global else use) or Use.OTHER
+    return _source(frame.f_code.co_filename).uses.get((frame.f_lineno, name, False), Use.OTHER)
 
 
 _MOST_SITES_KEPT = 10_000
@@ -231,10 +229,6 @@ def _use(node: ast.Name | ast.Attribute, parent: Any, parents: Any) -> tuple[Use
             return Use.LOOK, parent
         case ast.Call(ast.Name("len"), [argument], []) if argument is node:
             return Use.LOOK, parent
-        case ast.Call(ast.Name("type") as function, [argument]) if function is node:
-            # Any other use of a type could tell a worker's faster subclass from Scrapy's class.
-            only_named = getattr(outer, "attr", "") in ("__name__", "__qualname__")
-            return (Use.CALL if only_named or _is_self(argument) else Use.OTHER), node
         case ast.Call(function) if function is node:
             return Use.CALL, node
         case ast.Attribute(_, method) if getattr(outer, "func", None) is parent:
@@ -257,9 +251,9 @@ def _is_changed(entry: ast.Subscript, parents: Any) -> bool:
 def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:
     """If the statement only adds to something, the mentions of that thing."""
     match node:
-        case ast.AugAssign(target, ast.Add() | ast.Sub(), amount):
+        case ast.AugAssign(target, ast.Add() | ast.Sub()):
             old: ast.expr = target
-        case ast.Assign([target], ast.BinOp(old, ast.Add() | ast.Sub(), amount)):
+        case ast.Assign([target], ast.BinOp(old, ast.Add() | ast.Sub())):
             pass
         case _:
             return []
@@ -269,16 +263,11 @@ def _parts_of_sum(node: ast.AST) -> list[tuple[ast.AST, Use]]:
             case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, _], []):
                 if (text(table), text(key)) == (text(target.value), text(target.slice)):
                     return [(table, Use.ADD_AT), (target.value, Use.ADD_AT)]
-    elif text(old) == text(target) and not (isinstance(target, ast.Name) and _may_pause(amount)):
+    elif text(old) == text(target):
         has_call = any(isinstance(part, ast.Call) for part in ast.walk(target))
         if old is target or not has_call:
             return [(old, Use.ADD), (target, Use.ADD)]
     return []
-
-
-def _may_pause(amount: ast.expr) -> bool:
-    """Other code may then change the global, which no guard would notice."""
-    return any(isinstance(part, ast.Await | ast.Yield | ast.YieldFrom) for part in ast.walk(amount))
 
 
 def _is_self(node: ast.expr) -> bool:

@@ -6,7 +6,7 @@ import gc
 import hashlib
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -21,7 +21,7 @@ _MOST_FALSE_ALARMS = 1
 _watches: WeakValueDictionary[object, LibraryWatch] = WeakValueDictionary()
 
 
-class _Scan:
+class Scan:
     """Tells in microseconds that nothing in some objects has changed."""
 
     def __init__(self, views: dict[int, Any], others: dict[int, Any], probes: list[Any]) -> None:
@@ -34,14 +34,17 @@ class _Scan:
         self._before = self._read()
 
     @classmethod
-    def of(cls, image: LibraryImage, *, by_content: bool) -> _Scan:
+    def of(cls, image: LibraryImage, *, by_content: bool, by_identity: bool = False) -> Scan:
         objects = {id(each): each for each in image.objects}
         views = {} if by_content else {key: memory.view_of(each) for key, each in objects.items()}
         views = {key: view for key, view in views.items() if view is not None}
-        return cls(views, {key: objects[key] for key in objects.keys() - views}, image.probes)
+        others = {key: objects[key] for key in objects.keys() - views}
+        # The scan itself keeps these alive, so their ids stay theirs.
+        ids = [lambda: list(map(id, gc.get_referents(*others.values())))] * by_identity
+        return cls(views, others, image.probes + ids)
 
     @classmethod
-    def of_all(cls, scans: list[_Scan]) -> _Scan:
+    def of_all(cls, scans: list[Scan]) -> Scan:
         views = dict(chain.from_iterable(scan.views.items() for scan in scans))
         others = dict(chain.from_iterable(scan.others.items() for scan in scans))
         return cls(views, others, [probe for scan in scans for probe in scan.probes])
@@ -73,9 +76,9 @@ class LibraryWatch:
     def __init__(self, guarded: frozenset[type], *, forks: bool) -> None:
         self._guarded = guarded
         self._forks = forks
-        self._images: dict[object, tuple[LibraryImage, _Scan]] = {}
+        self._images: dict[object, tuple[LibraryImage, Scan]] = {}
         self._false_alarms: Counter[object] = Counter()
-        self._groups: dict[frozenset[str], tuple[_Scan, State]] = {}
+        self._groups: dict[frozenset[str], tuple[Scan, State]] = {}
 
     @staticmethod
     def shared(guarded: Iterable[type], *, forks: bool) -> LibraryWatch:
@@ -83,12 +86,11 @@ class LibraryWatch:
         classes = frozenset(guarded)
         return _watches.setdefault((classes, forks), LibraryWatch(classes, forks=forks))
 
-    def state(self, names: frozenset[str], before_imaging: Callable[[], object] = int) -> State:
+    def state(self, names: frozenset[str]) -> State:
         """As it is now. Its digests are the same object for as long as they are equal."""
         scan, before = self._groups.get(names, (None, State({}, [])))
         if scan and not scan.has_changed():
             return before
-        before_imaging()
         images, scans = zip(*self._reached(names), strict=True)
         parts = defaultdict(set)
         for image in images:
@@ -98,7 +100,7 @@ class LibraryWatch:
             for module, each in parts.items()
         }
         now = State(before.digests if digests == before.digests else digests, list(images))
-        self._groups[names] = _Scan.of_all(list(scans)), now
+        self._groups[names] = Scan.of_all(list(scans)), now
         return now
 
     def holder(self, names: frozenset[str], objects: list[object]) -> str | None:
@@ -113,7 +115,7 @@ class LibraryWatch:
     def forget(self, names: frozenset[str]) -> None:
         self._groups.pop(names, None)
 
-    def _reached(self, names: frozenset[str]) -> Iterator[tuple[LibraryImage, _Scan]]:
+    def _reached(self, names: frozenset[str]) -> Iterator[tuple[LibraryImage, Scan]]:
         pending: list[Part] = list(names)
         seen = set()
         while pending:
@@ -128,15 +130,15 @@ class LibraryWatch:
                 if (home := str(function.__globals__.get("__name__"))) not in names:
                     pending += [Global(home, name) for name in origins.own_globals(function)]
 
-    def _current(self, key: object, part: Part) -> tuple[LibraryImage, _Scan]:
+    def _current(self, key: object, part: Part) -> tuple[LibraryImage, Scan]:
         before, scan = self._images.get(key, (None, None))
         if not scan or scan.has_changed():
-            image = LibraryImage(part, self._guarded, forks=self._forks)
+            image = LibraryImage(self._guarded, forks=self._forks).take(part)
             # A view also shows a change that has been undone, which some code makes all the time.
             if before and before.digest == image.digest:
                 self._false_alarms[key] += 1
             by_content = self._false_alarms[key] > _MOST_FALSE_ALARMS
-            self._images[key] = image, _Scan.of(image, by_content=by_content)
+            self._images[key] = image, Scan.of(image, by_content=by_content)
         return self._images[key]
 
 

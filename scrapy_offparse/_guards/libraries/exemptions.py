@@ -6,6 +6,8 @@ import sys
 from collections.abc import Container
 from functools import cache
 
+from scrapy_offparse._compat import page_objects
+
 # Each process has its own, and `process` hands a job the parts that code can depend on.
 _OF_THE_PROCESS = (
     *("sys", "gc", "logging", "warnings", "_warnings", "_py_warnings", "threading", "_thread"),
@@ -38,7 +40,7 @@ _WELL_KNOWN = frozenset(
     | sys.stdlib_module_names
 )
 _MEMOS = ("memo", "MEMO", "Factory__instances")
-_OF_ANY_CLASS = ("_abc_impl", "_value2member_map_", "_inverted_")
+_OF_ANY_CLASS = ("_abc_impl", "_value2member_map_", "_inverted_", page_objects.FIELD_METHODS)
 # Worked out from other state on first use, left over from the import, or empty between calls.
 _DERIVED = {
     "scrapy.utils.httpobj": {"_entries_by_url", "_entries_by_object", "_string_results"},

@@ -31,15 +31,20 @@ from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._gates import Audited
 from scrapy_offparse._guards.code import compiled, origins
 from scrapy_offparse._guards.code.kinds import ATOMS, VALUES, Fixture, is_constant
+from scrapy_offparse._guards.code.members import member_of
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.libraries import crawl_objects, exemptions, probes
 
-# Guarded in a worker, sent like the user's state, or of no consequence.
-_NOT_ENTERED = (
-    *(*crawl_objects.CLASSES, Spider, BaseSettings, Fixture, logging.Logger, logging.Handler),
-    *(threading.Thread, asyncio.AbstractEventLoop, weakref.ref, types.FrameType, types.CodeType),
-    *(types.TracebackType, types.GetSetDescriptorType, types.MemberDescriptorType),
+# Guarded in a worker, or of no consequence.
+_NEVER_ENTERED = (
+    *(*crawl_objects.CLASSES, Spider, Fixture, logging.Logger, types.CodeType),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+)
+# Nor these, where a library holds them.
+_NOT_ENTERED = (
+    *(BaseSettings, logging.Handler, threading.Thread, asyncio.AbstractEventLoop, weakref.ref),
+    *(types.FrameType, types.TracebackType),
 )
 # Of modules that aren't watched, but made to hold the state of others.
 _ALWAYS_ENTERED = (
@@ -72,7 +77,10 @@ Part = str | type | Global
 
 
 class LibraryImage:
-    def __init__(self, part: Part, guarded: Container[type], *, forks: bool) -> None:
+    _is_exact = False
+    """Whether it also shows which objects are one, and every order that two processes can share."""
+
+    def __init__(self, guarded: Container[type], *, forks: bool) -> None:
         """``guarded`` holds the owners' classes. Forks agree on addresses and on every order."""
         self.objects: list[Any] = []
         """Those that can change. What they refer to shows whether they have."""
@@ -84,30 +92,42 @@ class LibraryImage:
         self.files: list[Any] = []
         self.handle: str | None = None
         """Something that only the crawling process can use, in words."""
-        self._part, self._guarded, self._forks = part, guarded, forks
+        self._guarded, self.forks, self._is_unordered = guarded, forks, False
         self._tokens: list[Any] = []
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, int] = {}
         self._pending: list[Any] = []
         self._kept: list[object] = []
-        self.module = self._start(part)
+
+    def take(self, part: Part) -> LibraryImage:
+        self._part, self.module = part, self._start(part)
         # To follow one well-known library into the next would take in most of the process.
         self._follows_all = isinstance(part, Global) or not exemptions.is_well_known(self.module)
         # They make lists and patterns from sets, whose order differs between interpreters.
-        self._is_unordered = not forks and exemptions.is_well_known(self.module)
+        self._is_unordered = not self.forks and exemptions.is_well_known(self.module)
         # A harmless package answers for what it uses, as pandas does for pyarrow.
-        is_unknown = not compiled.is_harmless(self.module)
+        self.digest = self._walk(is_unknown=not compiled.is_harmless(self.module))
+        return self
+
+    def _walk(self, *, is_unknown: bool) -> bytes:
+        """Enters all that has been added, and returns the digest of that."""
         while self._pending:
-            if id(value := self._pending.pop()) not in self._seen:
-                self._seen[id(value)] = value
-                name, visit = _way_into(type(value))  # type: ignore[arg-type]
-                self._tokens.append(name)
+            if (key := id(value := self._pending.pop())) not in self._seen:
+                self._seen[key] = len(self._kept)
+                self._kept.append(value)
                 if is_unknown and (package := compiled.package_behind(value)):
                     self.handle = f"compiled code of {package}, whose state can't be seen"
-                if visit and type(value) not in guarded:
-                    visit(self, value)
+                self._enter(value)
+            elif self._is_exact:
+                self._tokens.append(self._seen[key])
+        tokens, self._tokens = self._tokens, []
         # Later formats tell which strings are interned or shared.
-        self.digest = hashlib.blake2b(marshal.dumps(self._tokens, 2), digest_size=12).digest()
-        del self._tokens
+        return hashlib.blake2b(marshal.dumps(tokens, 2), digest_size=12).digest()
+
+    def _enter(self, value: Any) -> None:
+        name, way = way_into(cls := type(value), self._is_exact)  # type: ignore[arg-type]
+        self._tokens.append(name)
+        if way and cls not in self._guarded:
+            getattr(self, way[0])(value, *way[1:])
 
     def _start(self, part: Part) -> str:
         if isinstance(part, type):
@@ -129,7 +149,7 @@ class LibraryImage:
             self._names(real, module, only, False)
             namespace = {k: v for k, v in namespace.items() if real.get(k, self) is not v}
         self._names(namespace, module, only, exemptions.has_only_code_watched(module))
-        if not only and (registry := probes.of_registry(module, forks=self._forks)):
+        if not only and (registry := probes.of_registry(module, forks=self.forks)):
             self._probe(registry)
         return module
 
@@ -137,7 +157,9 @@ class LibraryImage:
         values = list(values)
         if ATOMS.issuperset(map(type, values)):
             return self._tokens.append(values)
-        values = [value.__wrapped__ if type(value) is Audited else value for value in values]
+        values = [
+            value.__wrapped__ if issubclass(type(value), Audited) else value for value in values
+        ]
         self._tokens.append([value if type(value) in ATOMS else ... for value in values])
         self._pending += [value for value in values if type(value) not in ATOMS]
 
@@ -172,8 +194,7 @@ class LibraryImage:
         self._tokens.append(str(namespace_of(module).get("__name__")))
 
     def _function(self, function: types.FunctionType) -> None:
-        code, home = function.__code__, str(function.__globals__.get("__name__"))
-        self._tokens.append((home, (id(code), hash(code)) if self._forks else _contents_of(code)))
+        code, home = function.__code__, self._code(function)
         if not exemptions.is_watched(home):
             return
         fields = function.__defaults__, function.__kwdefaults__, function.__dict__ or None
@@ -185,18 +206,29 @@ class LibraryImage:
             self.objects += [function] if is_well_known else [function, function.__dict__]
             # A view of the function shows their addresses, which nothing else may come to have.
             self._kept += code, fields
-        for index, cell in enumerate(function.__closure__ or ()):
-            name = code.co_freevars[index]
+        self._closure(function, home)
+        if not is_well_known and origins.is_user_function(function):
+            self._globals(function)  # a patch, which runs with those that a worker has inherited
+        elif not is_well_known or self._follows_all:
+            self.foreign.append(function)
+
+    def _code(self, function: types.FunctionType) -> str:
+        code, home = function.__code__, str(function.__globals__.get("__name__"))
+        self._tokens.append((home, (id(code), hash(code)) if self.forks else _contents_of(code)))
+        return home
+
+    def _closure(self, function: types.FunctionType, home: str) -> None:
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             if name != "__class__" and not exemptions.is_derived(home, name):
                 self.objects.append(cell)
                 self._add(gc.get_referents(cell))
-        if not is_well_known and origins.is_user_function(function):
-            # A patch, which runs in a worker with the globals that it has inherited.
-            named = origins.own_globals(function)
-            self.probes += [partial(function.__globals__.get, name) for name in named]
-            self._add(named.values())
-        elif not is_well_known or self._follows_all:
-            self.foreign.append(function)
+
+    def _globals(self, function: types.FunctionType) -> None:
+        named = origins.own_globals(function)
+        self.probes += [partial(function.__globals__.get, name) for name in named]
+        self._add(named.values())
 
     def _cached_function(self, function: Any) -> None:
         """What it hands out again may have been edited, as with a library's settings."""
@@ -224,7 +256,9 @@ class LibraryImage:
         self._add([function.__self__])
 
     def _wrapper(self, wrapper: Any) -> None:
-        self._add(each for each in gc.get_referents(wrapper) if type(each) is not str)
+        is_method = type(wrapper) in (staticmethod, classmethod)  # whose attributes are copies
+        parts = [wrapper.__func__] if is_method else gc.get_referents(wrapper)
+        self._add(each for each in parts if type(each) is not str)
 
     def _mapping(self, value: dict[Any, Any]) -> None:
         if type(value) is dict and "__spec__" in value and type(value.get("__name__")) is str:
@@ -234,7 +268,7 @@ class LibraryImage:
             pairs: list[Any] = list(OrderedDict.items(value))
         else:
             pairs = list(dict.items(value))
-            if not self._forks:
+            if not self.forks and not self._is_exact:
                 pairs.sort(key=lambda pair: _order(pair[0]))
         self._add(itertools.chain.from_iterable(pairs))
         self._fields(value)
@@ -242,13 +276,16 @@ class LibraryImage:
     def _set(self, value: Any) -> None:
         self.objects += [value] * isinstance(value, set)
         members = list(set.__iter__(value) if isinstance(value, set) else frozenset.__iter__(value))
-        self._add(sorted(members, key=None if _are_strings(members) else _order))
+        if not (self.forks and self._is_exact):
+            members.sort(key=None if _are_strings(members) else _order)
+        self._add(members)
         self._fields(value)
 
     def _sequence(self, value: Any, base: Any) -> None:
         self.objects += [value] * (base is not tuple)
         members = list(base.__iter__(value))
-        if self._forks and _are_rows(members):  # a gazetteer, say: too many to enter one by one
+        # A gazetteer, say: too many to enter one by one.
+        if self.forks and not self._is_exact and _are_rows(members):
             self.objects += members
             self._tokens.append(members)
         else:
@@ -288,9 +325,12 @@ class LibraryImage:
         self.handle = f"a {type(value).__name__} iterator"
 
     def _opaque(self, value: Any) -> None:
-        self._tokens.append(id(value) if self._forks else None)
+        self._tokens.append(id(value) if self.forks else None)
         if not callable(value):
             self._fields(value)
+
+    def _instance(self, value: Any) -> None:
+        self._fields(value)
 
     def _fields(self, value: Any) -> None:
         cls: Any = type(value)
@@ -299,61 +339,57 @@ class LibraryImage:
         module = module_of(cls)
         self._add([cls])
         self.objects += [value] * (not isinstance(value, dict))
-        if cls.__dictoffset__:
+        if cls.__dictoffset__ and member_of(cls, "__dict__"):
             self._names(namespace_of(value), module)
         for name, slot in slots_of(cls).items():
-            if not name.startswith("__") and not exemptions.is_derived(module, name):
+            if (self._is_exact or name[:2] != "__") and not exemptions.is_derived(module, name):
                 try:
                     self._add([slot.__get__(value)])
                 except AttributeError:
                     self._tokens.append(None)
 
 
+_WAYS = (
+    (types.ModuleType, "_module"),
+    (type, "_class"),
+    (types.FunctionType, "_function"),
+    (types.BuiltinMethodType, "_builtin"),
+    (runtime.CACHED_FUNCTION, "_cached_function"),
+    ((*_WRAPPERS, types.MappingProxyType), "_wrapper"),
+)
+
+
 @lru_cache(maxsize=4096)
-def _way_into(cls: type) -> tuple[str, Callable[[LibraryImage, Any], None] | None]:
-    if issubclass(cls, types.ModuleType):
-        return "", LibraryImage._module
-    return cls.__name__, _way_into_code(cls) or _way_into_data(cls)
-
-
-def _way_into_code(cls: type) -> Callable[[LibraryImage, Any], None] | None:
-    ways = (
-        (type, LibraryImage._class),
-        (types.FunctionType, LibraryImage._function),
-        (types.BuiltinMethodType, LibraryImage._builtin),
-        (runtime.CACHED_FUNCTION, LibraryImage._cached_function),
-        ((*_WRAPPERS, types.MappingProxyType), LibraryImage._wrapper),
+def way_into(cls: type, is_exact: bool) -> tuple[str, tuple[Any, ...]]:
+    """A name for the class, and the method that enters an instance, with its further arguments."""
+    way = next(((way,) for kind, way in _WAYS if issubclass(cls, kind)), None)
+    is_watched = exemptions.is_watched(module_of(cls)) or cls in _ALWAYS_ENTERED
+    is_left = _is_one_of(cls, _NEVER_ENTERED) or (
+        not is_exact and (_is_one_of(cls, _NOT_ENTERED) or not is_watched)
     )
-    return next((way for kind, way in ways if issubclass(cls, kind)), None)
+    name = "" if issubclass(cls, types.ModuleType) else cls.__name__
+    return name, way or (() if is_left else _way_into_data(cls))
 
 
-def _way_into_data(cls: type) -> Callable[[LibraryImage, Any], None] | None:
-    module = module_of(cls)
-    if _is_one_of(cls, _NOT_ENTERED):
-        return None
-    if not exemptions.is_watched(module) and cls not in _ALWAYS_ENTERED:
-        return None
+def _way_into_data(cls: type) -> tuple[Any, ...]:
     if cls is re.Pattern:
-        return LibraryImage._pattern
+        return ("_pattern",)
     if read := probes.of_changing(cls):
-        return partial(LibraryImage._changing, read=read)
+        return "_changing", read
     shown: Any = next((base.__repr__ for base in cls.__mro__ if base in _SHOWN), None)
     if read := probes.of_fixed(cls) or shown:
-        return partial(LibraryImage._fixed, read=read)
-    if issubclass(cls, dict):
-        return LibraryImage._mapping
-    if issubclass(cls, set | frozenset):
-        return LibraryImage._set
+        return "_fixed", read
+    if issubclass(cls, dict | set | frozenset):
+        return ("_mapping" if issubclass(cls, dict) else "_set",)
     if base := next((base for base in _SEQUENCES if issubclass(cls, base)), None):
-        return partial(LibraryImage._sequence, base=base)
+        return "_sequence", base
     if issubclass(cls, io.IOBase):
-        return LibraryImage._file
-    if issubclass(cls, socket.socket | mmap.mmap) or module == "sqlite3":
-        return LibraryImage._handle
-    is_compiled = cls.__flags__ & _IMMUTABLE_TYPE and cls is not types.SimpleNamespace
-    if is_compiled and hasattr(cls, "__next__"):
-        return LibraryImage._iterator
-    return LibraryImage._opaque if is_compiled else LibraryImage._fields
+        return ("_file",)
+    if issubclass(cls, socket.socket | mmap.mmap) or module_of(cls) == "sqlite3":
+        return ("_handle",)
+    if cls.__flags__ & _IMMUTABLE_TYPE and cls is not types.SimpleNamespace:
+        return ("_iterator" if hasattr(cls, "__next__") else "_opaque",)
+    return ("_instance",)
 
 
 def module_of(cls: type) -> str:

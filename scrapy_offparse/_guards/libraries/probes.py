@@ -58,7 +58,7 @@ _FIXED: tuple[tuple[Any, Reader], ...] = (
     (type(csv.get_dialect("excel")), operator.attrgetter(*_DIALECT, "skipinitialspace", "strict")),
     (struct.Struct, operator.attrgetter("format")),
     ((operator.attrgetter, operator.itemgetter, operator.methodcaller), lambda o: o.__reduce__()),
-    (etree.XPath, operator.attrgetter("path")),
+    (etree.XPath, runtime.xpath_signature),
     ((_thread.LockType, _thread.RLock), type),
 )
 _FIXED_BY_NAME: dict[str, Reader] = {

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.state import tables, watch
-from scrapy_offparse._guards.state.places import ABSENT, Place, bind, describe
+from scrapy_offparse._guards.state.places import ABSENT, Place, describe
 
 
 class Writes(NamedTuple):
     edits: list[watch.Edit]
     bindings: list[tuple[Place, Any]]
     sums: list[tuple[Place, list[Any]]]
-    operations: dict[int, list[tables.Operation]]
-    """By the key of their table."""
+    operations: dict[Place, list[tables.Operation]]
 
     def __bool__(self) -> bool:
         return any(self)
@@ -27,9 +25,9 @@ def as_left(writes: Writes) -> dict[str, Any]:
     for place, amounts in writes.sums:
         if all(type(amount) is int for amount in amounts):
             found[f"what is added to {describe(place)}"] = sum(amounts)
-    for token, operations in writes.operations.items():
+    for place, operations in writes.operations.items():
         entries = {key: (kind, value) for kind, key, value in operations if kind != tables.APPEND}
-        found[table_name(token)] = (
+        found[describe(place)] = (
             [value for kind, value in entries.values() if kind == tables.PUT],
             [value for kind, _, value in operations if kind == tables.APPEND],
         )
@@ -39,7 +37,6 @@ def as_left(writes: Writes) -> dict[str, Any]:
 def as_found(
     writes: Writes,
     read: Callable[[Place], Any],
-    live_tables: Mapping[int, Any],
     counts_before: Sequence[Any],
     skipped: Container[int],
 ) -> dict[str, Any]:
@@ -50,11 +47,11 @@ def as_found(
     for (place, _), before in zip(writes.sums, counts_before, strict=True):
         if type(before) is type(read(place)) is int:
             found[f"what is added to {describe(place)}"] = read(place) - before
-    for token, operations in writes.operations.items():
-        table = live_tables[token]
+    for place, operations in writes.operations.items():
+        table = read(place)
         entries = {key: kind for kind, key, _ in operations if kind != tables.APPEND}
         appended = sum(kind == tables.APPEND for kind, _, _ in operations)
-        found[table_name(token)] = (
+        found[describe(place)] = (
             [tables.entry_of(table, key) for key, kind in entries.items() if kind == tables.PUT],
             table[-appended:] if appended else [],
         )
@@ -62,28 +59,21 @@ def as_found(
     return {**found, **{_edited(n, edit): edit.target for n, edit in edits}}
 
 
-def table_name(token: int) -> str:
-    return f"its entries in a table[{token}]"
-
-
 def _edited(number: int, edit: watch.Edit) -> str:
     return f"a changed {type(edit.target).__name__}[{number}]"
 
 
-def commit(writes: Writes, owners: Mapping[str, Any], live_tables: Mapping[int, Any]) -> None:
+def commit(writes: Writes, holders: Mapping[str, Any], live_tables: Mapping[Place, Any]) -> None:
     """Runs none of the user's code, and so can't fail halfway."""
-
-    def owner_of(place: Place) -> Any:
-        return owners[place[0]] if type(place[0]) is str else place[0]
-
     for edit in writes.edits:
         watch.apply(edit)
-    for key, operations in writes.operations.items():
-        tables.apply(live_tables[key], operations)
-    for place, amounts in writes.sums:
-        total = namespace_of(owner_of(place))[place[1]]
+    for place, operations in writes.operations.items():
+        tables.apply(live_tables[place], operations)
+    for (holder, name), amounts in writes.sums:
+        total = vars(holders[holder])[name]
         for amount in amounts:
             total += amount
-        bind(owner_of(place), place[1], total)
-    for place, value in writes.bindings:
-        bind(owner_of(place), place[1], value)
+        setattr(holders[holder], name, total)
+    for (holder, name), value in writes.bindings:
+        attributes = vars(holders[holder])
+        attributes.pop(name, None) if value is ABSENT else attributes.update({name: value})

@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 import enum
-from types import ModuleType
-from typing import Any
+from collections.abc import Mapping
 
-from scrapy_offparse._guards.code.origins import namespace_of
+from scrapy_offparse._guards.code import origins
 
 SPIDER, SETTINGS, PROCESS_STATE, STAGES = "self", "settings", "process", "stages"
-Place = tuple[Any, str]
-"""A holder and a name in it. The holder is a module, a class, an enum member, or a name: one of
-the above, or that of another stage's owner."""
-
-
-Name = tuple[str | None, str]
-"""A place without its objects: the name of a stage's owner, or else None, and an attribute's."""
-
-
-def name_of(place: Place) -> Name:
-    return (place[0] if is_owner(place[0]) else None), place[1]
+Place = tuple[str, str]
+"""The label of a holder, and a name in it. Another stage's owner is labelled by its class."""
 
 
 class Lack(enum.Enum):
@@ -30,38 +20,39 @@ class Lack(enum.Enum):
 ABSENT = Lack.ABSENT
 
 
-def is_owner(holder: object) -> bool:
-    """Whether it names the owner of a stage, such as the spider."""
-    return type(holder) is str and holder not in (SETTINGS, PROCESS_STATE, STAGES)
+def of_class(cls: type) -> str:
+    return f"class {cls.__module__} {cls.__qualname__}"
 
 
-def bind(owner: Any, name: str, value: Any) -> None:
-    """Set or delete a name, past any ``__setattr__``, which has had its say already."""
-    namespace: Any = namespace_of(owner)
-    if value is ABSENT and name not in namespace:
-        return
-    if not isinstance(owner, type):
-        namespace.pop(name) if value is ABSENT else namespace.update({name: value})
-    elif value is ABSENT:
-        type.__delattr__(owner, name)
-    else:
-        type.__setattr__(owner, name, value)
+def of_module(name: str) -> str:
+    return f"module {name}"
+
+
+def module_in(holder: str) -> str | None:
+    kind, _, name = holder.partition(" ")
+    return name if kind == "module" else None
+
+
+def classes_of(owners: Mapping[str, object]) -> dict[str, type]:
+    """The user's classes among those of the owners and their bases."""
+    return {of_class(cls): cls for cls in origins.users_classes(owners.values())}
+
+
+def is_shared(holder: str) -> bool:
+    """Whether any code may reach it, and not only that which has some owner."""
+    return " " in holder
+
+
+def is_owner(holder: str) -> bool:
+    """Whether it labels the owner of a stage, such as the spider."""
+    return not is_shared(holder) and holder not in (SETTINGS, PROCESS_STATE, STAGES)
 
 
 def describe(place: Place) -> str:
-    owner, name = place
-    if type(owner) is str and owner == PROCESS_STATE:
-        return name
-    if type(owner) is str and owner == STAGES:
-        return "the spider middlewares"
-    if type(owner) is str:
-        return f"the setting {name}" if owner == SETTINGS else f"{owner}.{name}"
-    if isinstance(owner, ModuleType | type):
-        return f"{owner.__qualname__ if isinstance(owner, type) else owner.__name__}.{name}"
-    return f"{type(owner).__qualname__}.{owner.name}.{name}"
-
-
-def key_of(place: Place) -> tuple[object, str]:
-    """Enum members and classes may define equality, so places are told apart by identity."""
-    owner, name = place
-    return (owner if type(owner) is str else id(owner)), name
+    holder, name = place
+    words = {
+        SETTINGS: f"the setting {name}",
+        PROCESS_STATE: "the state of the process",
+        STAGES: "the spider middlewares",
+    }
+    return words.get(holder) or f"{holder.rpartition(' ')[2]}.{name or '__dict__'}"

@@ -152,14 +152,5 @@ ACCESS: dict[str, tuple[Callable[[], Any], Callable[[Any], object] | None]] = {
 }
 
 
-class ProcessState:
-    """A namespace whose values stay the same object for as long as they are equal."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, Any] = {}
-
-    def get(self, name: str, default: object = None) -> Any:
-        value = ACCESS[name][0]()
-        if name not in self._last or self._last[name] != value:
-            self._last[name] = value
-        return self._last[name]
+def read() -> dict[str, Any]:
+    return {name: get() for name, (get, _) in ACCESS.items()}

@@ -12,13 +12,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import chain
-from types import FrameType
 from typing import Any, NoReturn
 
 from scrapy_offparse._guards.code.kinds import ATOMS, Fixture
 from scrapy_offparse._guards.code.sites import Use, use_on_line
 from scrapy_offparse._guards.state import sets, tables
-from scrapy_offparse._guards.state.places import ABSENT
+from scrapy_offparse._guards.state.places import ABSENT, Place
 from scrapy_offparse._guards.state.tables import ADD, APPEND, DROP, NUMBERS, PUT, Entry, TableReads
 
 _iadd: Callable[[Any, Any], Any] = operator.iadd
@@ -46,15 +45,12 @@ class Sum(Fixture):
         return self._add(-amount) if type(amount) in NUMBERS else _isub(self._read(), amount)
 
 
-class CounterProxy(Sum):
+class CounterProxy(Fixture):
     """A number that the job may add to without depending on it."""
 
-    def __init__(self, name: str, value: float, give_up: Callable[[], NoReturn]) -> None:
-        super().__init__(self._note, self.read)
-        self._name = name
-        self.is_global = False
+    def __init__(self, value: float, give_up: Callable[[], NoReturn]) -> None:
         self._value = value
-        self._give_up = give_up
+        self.give_up = give_up
         self.amounts: list[Any] = []
         self.additions = 0
         self.was_read = False
@@ -68,23 +64,11 @@ class CounterProxy(Sum):
         before = self.additions
 
         def unchanged() -> CounterProxy:
-            return self if self.additions == before else self._give_up()
+            return self if self.additions == before else self.give_up()
 
         return Sum(lambda amount: unchanged()._note(amount) and holder, lambda: unchanged().read())
 
-    def _is_inside_a_sum(self) -> bool:
-        """Whether a caller has read the global already, and will store its sum over this one."""
-        frame: FrameType | None = sys._getframe()
-        sums = 0
-        while frame:
-            if self._name in frame.f_code.co_names:
-                sums += Use.ADD in use_on_line(frame, self._name, or_global=True)
-            frame = frame.f_back
-        return sums > 1
-
     def _note(self, amount: Any) -> CounterProxy:
-        if self.is_global and self._is_inside_a_sum():
-            self._give_up()
         # Floats round at each step, so only whole numbers can be added up beforehand.
         if self.amounts and type(self._value) is type(amount) is type(self.amounts[-1]) is int:
             self.amounts[-1] += amount
@@ -103,21 +87,18 @@ class _Added(Fixture):
 class TableProxy(Fixture):
     def __init__(
         self,
-        name: str,
-        key: int,
+        place: Place,
         kind: type,
         factory: Any,
         mirror: Any,
         on_entry: Callable[[Entry, Any], None],
         give_up: Callable[[], NoReturn],
     ) -> None:
-        self._name = name
-        self.is_global = False
         self.reads = TableReads()
         self.operations: list[tables.Operation] = []
-        self._key, self._kind, self._factory = key, kind, factory
+        self._place, self._kind, self._factory = place, kind, factory
         self._mirror = mirror
-        self._on_entry, self._give_up = on_entry, give_up
+        self._on_entry, self.give_up = on_entry, give_up
         self._own: dict[Any, Any] = {}
         """Entries that the job has written or taken."""
         self._unseen: dict[Any, list[tuple[Any, Any]]] = {}
@@ -132,21 +113,21 @@ class TableProxy(Fixture):
     def check_sums(self) -> None:
         """Where working an amount out has failed, the real table would have been read first."""
         if self._open_sums:
-            self._give_up()
+            self.give_up()
 
     def __getattr__(self, name: str) -> NoReturn:
-        self._give_up()
+        self.give_up()
 
     def _only(self, *kinds: type) -> None:
         if not issubclass(self._kind, kinds):
-            self._give_up()
+            self.give_up()
 
     def _check(self, key: Any) -> None:
         if type(key) is not str and not tables.is_key(key):
-            self._give_up()
+            self.give_up()
         self._uses += 1
         if self._uses == _MANY_USES and self._is_a_lookup():
-            self._give_up()
+            self.give_up()
 
     def _is_a_lookup(self) -> bool:
         """A small table that is read over and over is far cheaper without a proxy."""
@@ -156,7 +137,7 @@ class TableProxy(Fixture):
         return is_read and len(self._table()) <= tables.SMALL
 
     def _table(self) -> Any:
-        return self._give_up() if self._mirror is None else self._mirror
+        return self.give_up() if self._mirror is None else self._mirror
 
     def _has(self, key: Any) -> bool:
         self._check(key)
@@ -174,10 +155,10 @@ class TableProxy(Fixture):
             seen = value = tables.entry_of(self._table(), key)
             if type(seen) not in ATOMS:
                 value = copy.deepcopy(seen, self._stand_ins(seen))
-            self._on_entry(Entry(self._key, key, seen), value)
+            self._on_entry(Entry(self._place, key, seen), value)
             for default, amount in self._unseen.pop(key, ()):
                 value = default if value is ABSENT else value
-                value = value + amount if type(value) in NUMBERS else self._give_up()
+                value = value + amount if type(value) in NUMBERS else self.give_up()
             self._own[key] = value
         return self._own[key]
 
@@ -185,7 +166,7 @@ class TableProxy(Fixture):
         """For the sets in an entry, by their ids. A mirror doesn't know their order."""
         parts = chain(tables.containers_in(value), tables.constants_in(value))
         found = (part for part in parts if type(part) in (set, frozenset))
-        return {id(each): sets.stand_in(type(each), each, None, self._give_up) for each in found}
+        return {id(each): sets.stand_in(type(each), each, None, self.give_up) for each in found}
 
     def _put(self, key: Any, value: Any) -> None:
         self._check(key)
@@ -197,7 +178,7 @@ class TableProxy(Fixture):
         """A `Sum` if the calling line only adds to the entry, or else the entry."""
         frame = sys._getframe(2)
         self._check(key)
-        use = use_on_line(frame, self._name, or_global=self.is_global)
+        use = use_on_line(frame, self._place[1])
         known = 0 if self._mirror is None else self._mirror.get(key, default)
         if use is not Use.ADD_AT or key in self._own or type(known) not in NUMBERS:
             return read()
@@ -207,7 +188,7 @@ class TableProxy(Fixture):
         def unchanged(result: Any) -> Any:
             self._open_sums -= 1
             touched = any(operation[1] == key for operation in self.operations[before:])
-            return self._give_up() if touched else result
+            return self.give_up() if touched else result
 
         return Sum(
             lambda amount: unchanged(_Added(key, default, amount)), lambda: unchanged(read())
@@ -244,7 +225,7 @@ class TableProxy(Fixture):
 
     def _at(self, index: Any) -> Any:
         if type(index) is not int:
-            self._give_up()
+            self.give_up()
         size = len(self._table())
         if not 0 <= index < size:
             if not -len(self) <= index < len(self):
@@ -261,10 +242,10 @@ class TableProxy(Fixture):
         if type(value) is not _Added:
             return self._put(key, value)
         if not tables.same(key, value.key):
-            self._give_up()
+            self.give_up()
         if key in self._own:  # the amount was worked out from the entry itself
             old = value.value[0] if self._own[key] is ABSENT else self._own[key]
-            return self._put(key, old + value.value[1] if type(old) in NUMBERS else self._give_up())
+            return self._put(key, old + value.value[1] if type(old) in NUMBERS else self.give_up())
         self._unseen.setdefault(key, []).append(value.value)
         self.operations.append((ADD, key, value.value))
 
@@ -284,7 +265,7 @@ class TableProxy(Fixture):
     def pop(self, *args: Any) -> Any:
         self._only(dict)
         if len(args) not in (1, 2):
-            self._give_up()
+            self.give_up()
         value = self._take(args[0])
         if value is ABSENT:
             return {}.pop(*args)
@@ -296,12 +277,12 @@ class TableProxy(Fixture):
         if self._kind is set:
             # A set makes room in advance for another set or a dict, which changes its order.
             is_sized = any(isinstance(each, set | frozenset | dict) for each in args)
-            for key in self._give_up() if kwargs or is_sized else chain.from_iterable(args):
+            for key in self.give_up() if kwargs or is_sized else chain.from_iterable(args):
                 self._put(key, True)
         elif self._kind is Counter:
             for key, count in self._whole(Counter, args, kwargs).items():
                 self._check(key)
-                self[key] = _Added(key, 0, count) if type(count) is int else self._give_up()
+                self[key] = _Added(key, 0, count) if type(count) is int else self.give_up()
         else:
             for key, value in self._whole(dict, args, kwargs).items():
                 self._put(key, value)
@@ -312,9 +293,9 @@ class TableProxy(Fixture):
         try:
             entries = cls(*args, **kwargs)
         except Exception:  # the callback meets it again on the reactor
-            self._give_up()
+            self.give_up()
         after = len(self.operations), len(self._own), len(self.reads.present)
-        return entries if after == before else self._give_up()
+        return entries if after == before else self.give_up()
 
     def add(self, key: Any, /) -> None:
         self._only(set)

@@ -3,25 +3,54 @@
 from __future__ import annotations
 
 import gc
+import math
 import sys
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
 from statistics import median_low
 from typing import Any
 
+from scrapy import Spider
+
+from scrapy_offparse._compat import memory
 from scrapy_offparse._guards.code import origins
+from scrapy_offparse._reasons import Cause, Reason
 
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque)
 _SAMPLE, _DEPTH, _MOST_VISITS = 16, 12, 2000
-_BYTES_LIKE_AN_ENTRY = 256
+_BYTES_LIKE_AN_ENTRY, _FEW_ENTRIES = 256, 10_000
 # An array is pickled to be sent, to be watched, and to be checked.
 _PICKLES_OF_AN_ARRAY = 3
 
 
-def entries_in(values: Iterable[object], skip: Iterable[object] = ()) -> int:
+@dataclass
+class Limits:
+    """How many entries of a table a job may have copied, and how many compared each time."""
+
+    copied: float = math.inf
+    compared: float = math.inf
+
+    def objection_to(
+        self, label: str, value: Any, *, is_sent: bool = True, is_mirrored: bool = False
+    ) -> Reason | None:
+        if self.copied == self.compared == math.inf:
+            return None
+        entries = entries_in([value])
+        # A worker's own dict of strings is compared by its version.
+        is_flat = (
+            not is_sent and type(value) is dict and entries == len(value) and memory.view_of(value)
+        )
+        most = self.copied if is_mirrored or is_flat else min(self.copied, self.compared)
+        step = "copy" if most == self.copied else "compare for each page"
+        reason = Reason(Cause.TOO_LARGE, f"uses {label}, which is too large to {step}")
+        return reason if entries > max(most, _FEW_ENTRIES) else None
+
+
+def entries_in(values: Iterable[object]) -> int:
     """Roughly, at any depth. Of libraries' objects only arrays and data frames count."""
-    seen = {id(each): each for each in skip}
+    seen: dict[int, object] = {}
     return sum(_entries(value, seen, _DEPTH) for value in values)
 
 
@@ -47,6 +76,8 @@ def _contents(value: Any) -> tuple[int, list[object]]:
     if cls is getattr(sys.modules.get("numpy"), "ndarray", None):
         size = value.size if value.dtype.hasobject else value.nbytes // _BYTES_LIKE_AN_ENTRY
         return size * _PICKLES_OF_AN_ARRAY, []
+    if issubclass(cls, type) and origins.is_user_module(str(value.__module__)):
+        return 0, list(vars(value).values())
     module = str(cls.__module__)
     is_entered = origins.is_user_module(module) or module.partition(".")[0] == "pandas"
-    return 0, gc.get_referents(value) if is_entered and not issubclass(cls, type) else []
+    return 0, gc.get_referents(value) if is_entered and not issubclass(cls, type | Spider) else []

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from scrapy_offparse._guards.code.kinds import ATOMS, VALUES, has_identity
 from scrapy_offparse._guards.code.sites import BY_ENTRY, Use
-from scrapy_offparse._guards.state.places import ABSENT
+from scrapy_offparse._guards.state.places import ABSENT, Place
 
 KINDS = (dict, Counter, defaultdict, set, list)
 _FACTORIES = (None, int, float, str, list, set, dict)
@@ -36,7 +36,7 @@ class TableReads:
 class Entry(NamedTuple):
     """A value that a job took from a mirror."""
 
-    table: int
+    table: Place
     key: Any
     value: Any
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import gc
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
-from scrapy_offparse._compat import memory, runtime
+from scrapy_offparse._compat import runtime
 from scrapy_offparse._compat.http import fields_of, slots_of
-from scrapy_offparse._guards.code import caches, origins
-from scrapy_offparse._guards.code.kinds import ATOMS, CONTAINERS, Kind, Wrapper, kind_of
+from scrapy_offparse._guards.code import origins
+from scrapy_offparse._guards.code.kinds import ATOMS, CONTAINERS, Kind, kind_of
 from scrapy_offparse._guards.state import sets
 
 _flat = chain.from_iterable
@@ -52,8 +52,13 @@ class Watch:
     """
 
     def __init__(
-        self, roots: Iterable[object], dump: Callable[[Any], object], skip: Iterable[int] = ()
+        self,
+        roots: Iterable[object],
+        dump: Callable[[Any], object],
+        skip: Iterable[int] = (),
+        held: Container[int] = (),
     ) -> None:
+        """``held`` has the ids of what the project's image watches already."""
         self._dump = dump
         self._containers: list[Any] = []
         self._dicts: list[dict[Any, Any]] = []
@@ -70,13 +75,12 @@ class Watch:
             value = pending.pop()
             cls: type = type(value)
             kind = kind_of(cls)
-            if kind is not Kind.CONSTANT and (key := id(value)) not in seen and key not in skipped:
+            is_new = kind is not Kind.CONSTANT and (key := id(value)) not in seen
+            if is_new and key not in skipped and key not in held:
                 seen.add(key)
                 pending += [v for v in self._enter(value, kind) if type(v) not in ATOMS]
         self.is_empty = not (self._containers or self._objects or self._opaque)
-        self.is_code = len(self._containers) == len(self._functions) and not self._objects
-        """Whether it watches nothing but functions."""
-        self.reset()
+        self._remember()
 
     def _enter(self, value: Any, kind: Kind) -> Iterable[object]:
         """Start watching one object, and return those it leads to."""
@@ -84,7 +88,7 @@ class Watch:
         if kind is Kind.FROZEN and sets.is_stand_in(value):
             return frozenset.__iter__(value)
         if kind is Kind.FROZEN:
-            return value.contents() if isinstance(value, Wrapper) else gc.get_referents(value)
+            return gc.get_referents(value)
         if kind is Kind.FUNCTION:
             return self._enter_function(value)
         if kind is Kind.OPAQUE:
@@ -115,14 +119,8 @@ class Watch:
         return attributes
 
     def _enter_function(self, function: Any) -> Iterable[object]:
-        if origins.is_library_code(function):
+        if type(function) is runtime.CACHED_FUNCTION or origins.is_library_code(function):
             return ()
-        if type(function) is runtime.CACHED_FUNCTION:
-            results = caches.results_to_send(function)
-            if results is not None:
-                self._containers.append(runtime.cache_of(function))
-                self._dicts.append(runtime.cache_of(function))
-            return [function.__wrapped__, *(results or {}).values()]
         inside = [self._attributes(function), function.__kwdefaults__]
         inside += [function.__defaults__, function.__closure__]
         self._functions.append(function)
@@ -132,8 +130,7 @@ class Watch:
             inside += origins.own_globals(function).values()
         return inside
 
-    def reset(self) -> None:
-        """Take the present state as the one to compare with. Objects added since aren't entered."""
+    def _remember(self) -> None:
         self._sizes = list(map(len, self._containers))
         self._items = list(_flat(self._containers))
         self._values = list(_flat(map(dict.values, self._dicts)))
@@ -194,33 +191,6 @@ class Watch:
             if filled != set(fields_of(value)):
                 holders[id(value)] = value
         return edits + [Edit(holder, fields=_fields(holder)) for holder in holders.values()]
-
-
-class WatchGroup:
-    """Tells that none of many watches has a change, faster than they can one by one.
-
-    To be made while none has. It may also show a change that has been undone.
-    """
-
-    def __init__(self, watches: Iterable[Watch]) -> None:
-        self._watches = list(watches)  # which keep alive what the views point at
-        self._views: list[memoryview] = []
-        rest = self._rest = Watch((), repr)
-        for watch in self._watches:
-            viewed = {
-                id(each): view
-                for each in (*watch._dicts, *watch._functions)
-                if (view := memory.view_of(each)) is not None
-            }
-            self._views += viewed.values()
-            for name in ("_containers", "_dicts", "_functions", "_objects", "_sparse", "_opaque"):
-                vars(rest)[name] += [v for v in vars(watch)[name] if id(v) not in viewed]
-            rest._dump = watch._dump
-        rest.reset()
-        self._before = b"".join(self._views)
-
-    def may_have_changed(self) -> bool:
-        return b"".join(self._views) != self._before or self._rest.changed()
 
 
 def _same(old: list[Any], new: list[Any]) -> bool:

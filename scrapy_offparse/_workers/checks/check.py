@@ -20,7 +20,7 @@ from scrapy_offparse._compat import requests
 from scrapy_offparse._guards.output import stat_calls, trace
 from scrapy_offparse._guards.output.trace import Field, Trace
 from scrapy_offparse._guards.state import changes
-from scrapy_offparse._guards.state.places import ABSENT, PROCESS_STATE, Place, describe
+from scrapy_offparse._guards.state.places import describe
 from scrapy_offparse._links.following import Draft
 from scrapy_offparse._workers.project import Plan
 from scrapy_offparse._workers.sending.commit import conflict_in_state, refresh_mirrors
@@ -67,7 +67,7 @@ class Check(Stopwatch):
         self._written: tuple[dict[Field, str], list[str]] | None = None
         self._interrupted_at: tuple[int, int] | None = None
         self._unfinished = 1 + plan.has_hooks
-        self._writes = writes
+        self._writes, self._read = writes, self.trip.client.side.read
         self._counts_before = [self._read(place) for place, _ in writes.sums]
         # A plain function's output is handled a turn or two later.
         if report.lazy:
@@ -103,33 +103,16 @@ class Check(Stopwatch):
             may_have_written = self.plan.pipelines and self.plan.cut <= len(self.plan.later)
             self._written = ({}, []) if may_have_written else self._what_it_wrote()
         refresh_mirrors(self.trip.reads, self.trip.report)
-        if self.trip.report.wrote:
-            self.trip.cache.distrust()
         self._conclude(self)
 
     def _what_it_wrote(self) -> tuple[dict[Field, str], list[str]]:
         """What the run on the reactor has written, and the names of what can be compared."""
-        reads = self.trip.reads
-        live = {token: mirror.table for token, (_, mirror, _) in reads.tables().items()}
-        found = changes.as_found(
-            self._writes, self._read, live, self._counts_before, reads.carried.ids
-        )
-        for snapshot in reads.snapshots if not reads.was_trusted else ():
-            for place in snapshot.changes(self.trip.report.attributes):
-                if place[0] != PROCESS_STATE and not self.trip.report.wrote:
-                    found[describe(place)] = "changed"
+        reads, report = self.trip.reads, self.trip.report
+        found = changes.as_found(self._writes, self._read, self._counts_before, reads.carried.ids)
+        for place in () if report.wrote else report.attributes & reads.snapshots.keys():
+            if not reads.snapshots[place].holds(self._read(place), by_identity=False):
+                found[describe(place)] = "changed"
         return trace.of_writes(found), list(found)
-
-    def table_in(self, field: str) -> str | None:
-        """The user's name for it, if the field is a part of one."""
-        tables = self.trip.reads.tables().items()
-        places = (
-            table[0] for token, table in tables if field.startswith(changes.table_name(token))
-        )
-        return next(map(describe, places), None)
-
-    def _read(self, place: Place) -> Any:
-        return self.trip.client.side.reader(place[0])(place[1], ABSENT)
 
     async def _process(self, item: Any) -> Any:
         raised = self.raised

@@ -5,10 +5,9 @@ from __future__ import annotations
 import logging
 import math
 import time
-import weakref
 
 from scrapy import signals
-from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.asyncio import call_later, is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, DeferredList
 
@@ -29,11 +28,10 @@ from scrapy_offparse._workers.blame import Blame
 from scrapy_offparse._workers.checks.check import Check
 from scrapy_offparse._workers.history import History, Trust
 from scrapy_offparse._workers.project import Plan
-from scrapy_offparse._workers.trip import Trip
 from scrapy_offparse._workers.wire.messages import Done, Report
 
 _SHARE_OF_TIME = 0.01
-_TIMES_THE_USUAL = 4
+_TIMES_THE_USUAL, _TURNS_TO_START = 4, 10
 # The profiler, and caches that are still cold.
 _ALLOWANCE_IF_PROFILED = 3
 _UNCLEAR = Reason(Cause.PAUSED, "can't be checked, since its state changes between two runs")
@@ -74,14 +72,13 @@ class Checker:
     def _affords(self, seconds: float) -> bool:
         return self._paid_until + seconds / _SHARE_OF_TIME <= time.monotonic()
 
-    async def take_turn(self, trust: Trust, cut: int, trip: Trip) -> None:
+    async def take_turn(self, trust: Trust, cut: int) -> None:
         """For a job that is back. One check is enough, and each more is a stall on the reactor."""
         while not trust.covers(cut) and time.monotonic() < trust.busy_until:
             await next_turn(_tuning.CHECK_POLL)
         if not trust.covers(cut):
-            # A middleware may never read the output, and then no check starts.
-            until = trust.busy_until = time.monotonic() + 2 * _tuning.CHECK_POLL
-            weakref.finalize(trip, trust.stop_waiting, until)
+            trust.busy_until = time.monotonic() + _tuning.WAIT_FOR_CHECK
+            _end_wait(trust, trust.busy_until, _TURNS_TO_START)
 
     def start(self, page: Page, history: History, done: Done) -> Check:
         trust, ticket, size = history.trust, page.ticket, len(page.response.body)
@@ -152,7 +149,6 @@ class Checker:
 
     def _note_mismatch(self, check: Check, history: History, field: Field) -> None:
         plan, (index, name) = check.plan, trace.source(field)
-        name = check.table_in(name) or name
         reason = Reason(Cause.MISMATCH, f"gave another result in a worker, first in {name}")
         self._blame.withdraw(plan)
         hooks, pipelines = _users_stages(plan)
@@ -181,3 +177,11 @@ def _users_stages(plan: Plan) -> tuple[list[LaterStage], list[LaterStage]]:
     moved = [stage for stage in plan.moved if stage.owner]
     first = len(moved) - plan.pipelines
     return moved[:first], moved[first:]
+
+
+def _end_wait(trust: Trust, until: float, turns: int) -> None:
+    """A middleware may never read the output, and then no check starts."""
+    if trust.busy_until == until and turns:
+        call_later(0, _end_wait, trust, until, turns - 1)
+    elif trust.busy_until == until:
+        trust.busy_until = 0.0

@@ -26,7 +26,7 @@ class Attempts:
         self._runner = runner
         self._descriptors = descriptors
         self._start_over = start_over
-        self._libraries = Libraries(runner.guarded, runner.uninstall, forks=descriptors is not None)
+        self._libraries = Libraries(runner.guarded, forks=descriptors is not None)
         runner.capture.check_libraries = self._libraries.check_for_log
         self._usages: defaultdict[bytes, LibraryUsage] = defaultdict(LibraryUsage)
         self._pickles: dict[bytes, tuple[object, bytes]] = {}
@@ -34,7 +34,7 @@ class Attempts:
     def run(
         self,
         key: bytes,
-        volatile: bytes,
+        chain: bytes,
         call: bytes,
         body: bytes,
         known: bytes,
@@ -43,17 +43,17 @@ class Attempts:
     ) -> list[bytes]:
         """The report and the rest of the result."""
         runner, usage = self._runner, self._usages[key]
-        runner.store.add(updates)
+        runner.side.store.add(updates)
         is_profiled = not usage.digests and not _names(known)
         changed = None
         for attempt in range(_MOST_RUNS):
             if attempt:
                 self._start_over()
-            self._libraries.prepare(usage, _names(known))
+            self._libraries.prepare(usage, _names(known) | runner.side.outline(key).modules)
             running = self._libraries.running(
                 is_marked=runner.is_marked, is_profiled=is_profiled and not is_repeat
             )
-            report, data = runner.run(key, volatile, call, body, running, bool(is_repeat))
+            report, data = runner.run(key, chain, call, body, running, bool(is_repeat))
             if isinstance(report, Refused) and report.reason == library_use.UNGUARDED:
                 continue
             is_new, changed = self._libraries.review(usage)

@@ -11,14 +11,16 @@ from typing import Any
 
 from scrapy import Request
 
-from scrapy_offparse._guards.code.kinds import ATOMS, VALUES
+from scrapy_offparse._guards.code.kinds import ATOMS, VALUES, Fixture
 from scrapy_offparse._guards.code.origins import code_objects
 from scrapy_offparse._guards.output.journal import is_data
 from scrapy_offparse._guards.output.references import others_to
 from scrapy_offparse._guards.stopping import refuse, running
 from scrapy_offparse._reasons import Cause, site_of
 
+GUARDED = ("id", "hash", "eval")
 _NUMBERS = frozenset({int, bool, float, complex})
+
 
 identified: dict[int, object] = {}
 """The data on which the current job has called ``id``."""
@@ -26,29 +28,32 @@ _callers: dict[int, tuple[int | None, str]] = {}
 """For each, the stage and the line."""
 
 
-def guarded(name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) -> Any:
-    has_its_seed = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    # None is hashed by its address before Python 3.12, also as a part of other values.
-    alike = ATOMS | VALUES if is_forked else _NUMBERS | {str, bytes} if has_its_seed else _NUMBERS
+class Guarded(Fixture):
+    def __init__(self, name: str, is_a_copy: Callable[[object], bool], *, is_forked: bool) -> None:
+        self._call: Any = {"id": self._id, "hash": self._hash, "eval": _eval}[name]
+        self._is_a_copy = is_a_copy
+        strings = {str, bytes} if os.environ.get("PYTHONHASHSEED", "").isdigit() else set()
+        # None is hashed by its address before Python 3.12, also as a part of other values.
+        self._alike = ATOMS | VALUES if is_forked else _NUMBERS | strings
 
-    def id(value: object, /) -> int:
-        if is_a_copy(value):
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return self._call(*args, **named)
+
+    def _id(self, value: object, /) -> int:
+        if self._is_a_copy(value):
             refuse(Cause.WOULD_DIFFER, "calls id() on something that the crawling process has too")
         if is_data(value) or isinstance(value, Request):
-            identified[key := builtins.id(value)] = value
-            caller = sys._getframe(1)
-            _callers[key] = running.stage, site_of(caller.f_code, caller.f_lineno)
-        return builtins.id(value)
+            identified[id(value)], caller = value, sys._getframe(2)
+            _callers[id(value)] = running.stage, site_of(caller.f_code, caller.f_lineno)
+        return id(value)
 
-    def hash(value: Any, /) -> int:
-        result = builtins.hash(value)  # what has none raises alike everywhere
+    def _hash(self, value: Any, /) -> int:
+        result = hash(value)  # what has none raises alike everywhere
         # Inside a __hash__ it only places an object in a set or a dict.
-        is_inside = sys._getframe(1).f_code.co_name == "__hash__"
-        if not is_inside and not _hashes_alike(value, alike):
+        is_inside = sys._getframe(2).f_code.co_name == "__hash__"
+        if not is_inside and not _hashes_alike(value, self._alike):
             refuse(Cause.WOULD_DIFFER, "calls hash() on something whose hash differs in a worker")
         return result
-
-    return {"id": id, "hash": hash, "eval": _eval}[name]
 
 
 def check_identified() -> None:

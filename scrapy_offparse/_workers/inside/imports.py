@@ -18,7 +18,7 @@ from zipimport import zipimporter
 from scrapy_offparse._guards.code import compiled, origins
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
-from scrapy_offparse._workers.inside.guards import GuardedModule
+from scrapy_offparse._workers.inside.guards import GuardedModule, Script
 from scrapy_offparse._workers.wire.messages import Setup, Topic
 
 
@@ -48,7 +48,7 @@ class Finder:
             if type(module) is ModuleType:
                 module.__class__ = GuardedModule
         for name in setup.unimportable:
-            sys.modules[name] = GuardedModule(name)  # filled by what each job is sent
+            sys.modules[name] = Script(name)
         sys.meta_path.insert(0, self)
 
     def find_spec(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from scrapy.http import HtmlResponse, Response, TextResponse
+from scrapy.http import Response, TextResponse
 
 from scrapy_offparse._compat import http, requests
 from scrapy_offparse._guards.code import origins
@@ -31,9 +31,8 @@ from scrapy_offparse._workers.inside.outside import Effects
 from scrapy_offparse._workers.inside.page_caches import PageObjects
 from scrapy_offparse._workers.inside.process_state import JobProcessState
 from scrapy_offparse._workers.inside.result import JobResult
-from scrapy_offparse._workers.inside.store import Store
-from scrapy_offparse._workers.inside.transaction import CARRIED, CARRIED_LABEL, Timer
-from scrapy_offparse._workers.inside.worker_end import Unpacked, WorkerEnd
+from scrapy_offparse._workers.inside.transaction import CARRIED, Timer
+from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import exceptions
 from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
 from scrapy_offparse.errors import OffparseError
@@ -47,34 +46,31 @@ class Runner:
         inherited: Mapping[str, Any],
     ) -> None:
         sys.set_asyncgen_hooks(None, None)  # the crawl's event loop doesn't run here
-        self.store = Store()
-        self._side = WorkerEnd(setup, self.store, ask, inherited)
-        self.uninstall = self._side.uninstall
+        self.side = WorkerEnd(setup, ask, inherited)
         self.guarded = origins.users_classes(inherited.values())
         """The classes of the stages' owners, which inherited libraries may hold."""
         self.is_marked = setup.is_marked
         self._profiling: AbstractContextManager[None] | None = None
         self._finder = Finder(setup)
         self._process_state = JobProcessState(setup)
-        self.capture = Capture(self._side)
+        self.capture = Capture(self.side)
         self._tabulator = Tabulator() if setup.makes_rows else None
-        self._caches: dict[bytes, tuple[bytes, Unpacked]] = {}
         self.effects = Effects(is_marked=setup.is_marked)
         # The C library keeps the last time to itself. Python's own way writes it where it shows.
         vars(uuid)["_generate_time_safe"] = None
-        requests.part_from_the_crawl(self._side.fixture("crawler"))
+        requests.part_from_the_crawl(self.side.fixture("crawler"))
         http.parses_bytes()  # its trial is no part of a job
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
+        if self.side.is_quick:
+            quick.install()
         self.is_in_job = self._is_repeat = False
-        self.is_spoilt = False
-        """Whether a job may have left a lock behind, which ends only with the process."""
-        self._loaded = self._loaded_at_last_job = -1
+        self._loaded_at_last_job = -1
 
     def run(
         self,
         key: bytes,
-        volatile: bytes,
+        chain: bytes,
         call: bytes,
         body: bytes,
         profiling: AbstractContextManager[None] | None,
@@ -83,18 +79,19 @@ class Runner:
         """The report and the rest of the result."""
         # What the last job left has outlived a collection. A cycle through it would keep this
         # page until a full one.
-        self._side.begin()
+        self.side.begin()
         self._profiling, self._is_repeat = profiling, is_repeat
         if not self._finder.ask:
-            self._finder.ask = self._side.request
+            self._finder.ask = self.side.request
             if not self.is_marked:
-                take_sources_from(self._side.request)
+                take_sources_from(self.side.request)
         refusals.clear()
         builtins.identified.clear()
         running.stage = None
-        self.is_in_job = True
+        self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
+        self.is_in_job, refusal = True, None
         try:
-            return self._run(key, volatile, call, body)
+            return self._run(key, chain, call, body)
         except NeedsReactor:
             refusal = Refused.of(refusals[0])
             if (cause := refusals[0].__cause__) is not None:
@@ -106,30 +103,25 @@ class Runner:
                 traceback=traceback.format_exc(),
             )
         finally:
-            whole = self._side.transaction.whole
+            self.is_in_job = self.capture.is_on = False
+            side, whole = self.side, self.side.transaction.whole
             # A library may take a lock around an import, and not expect that to fail.
-            is_stale = any(each.reason.cause is Cause.STALE for each in refusals)
-            self.is_in_job, self.is_spoilt = False, is_stale
-            self.capture.is_on = False
-            self._side.begin()
+            side.is_spoilt |= any(each.reason.detail.startswith("imports ") for each in refusals)
+            if refusal:
+                side.project_change()
+            if refusal or side.transaction.has_edited_state:
+                side.forget_values(key)
+            side.begin()
             quick.forget_page()
-        self._caches.pop(key, None)  # it may have been changed
+        if self.effects.happened:  # so it must not run again
+            refusal = refusal._replace(reason=refusal.reason._replace(cause=Cause.CANNOT_COMMIT))
         return refusal._replace(whole=whole), b""
 
-    def _run(self, key: bytes, volatile: bytes, data: bytes, body: bytes) -> tuple[Report, bytes]:
-        side = self._side
-        ((_, cache),) = self.store.chunks[key]
-        if key not in self._caches or self._caches[key][0] is not cache:
-            side.uninstall()
-            self._caches[key] = cache, side.open(cache).keep()
-        self._loaded = self._finder.loaded
-        side.install(self._caches[key][1])
-        side.guard_inherited()
-        if volatile:
-            side.install(side.open(volatile))
+    def _run(self, key: bytes, chain: bytes, data: bytes, body: bytes) -> tuple[Report, bytes]:
+        side = self.side
+        side.load(key, chain)
         call, objects = side.unpack(data)
         side.transaction.known.add(CALL, objects)
-        self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
         if self._finder.loaded != self._loaded_at_last_job:
             self._loaded_at_last_job = self._finder.loaded
             self._process_state.distrust()
@@ -137,24 +129,21 @@ class Runner:
         response = None
         if call.response:
             cls, fields = call.response
-            cls = quick.QuickResponse if cls is HtmlResponse and side.is_quick else cls
             response = http.rebuild_response(cls, fields, body)
             side.transaction.known.add(PAGE, {0: response})
         try:
             _check_as_at_home(call, response)
-            return self._call(key, call, response, len(body))
+            return self._call(call, response, len(body))
         finally:
             if isinstance(response, TextResponse):
                 http.cache_selector(response, None)  # frees the tree without the collector
 
-    def _call(
-        self, key: bytes, call: Call, response: Response | None, size: int
-    ) -> tuple[Report, bytes]:
-        side, transaction = self._side, self._side.transaction
+    def _call(self, call: Call, response: Response | None, size: int) -> tuple[Report, bytes]:
+        side, transaction = self.side, self.side.transaction
         recording, report = side.recording, transaction.report
         fields = call.response[1] if call.response else {}
         roots = [*call[:3], *(value for name, value in fields.items() if name != "certificate")]
-        label = CARRIED_LABEL if call.kwargs is None else "its arguments"
+        label = "what its request carries" if call.kwargs is None else "its arguments"
         pages = PageObjects(response if call.kwargs is None else None)
         report.has_page_objects = bool(pages.ids)
         carried = side.watch([*roots, *pages.parts], pages.ids)
@@ -185,10 +174,8 @@ class Runner:
             refuse(Cause.CANNOT_COMMIT, f"changes response.{name}")
         with chain.without_depth(), transaction.aside:
             writes, late = transaction.finish()
-        if self._caches[key][1].is_touched_by(writes.edits):
-            del self._caches[key]
         if writes:
-            result.check_writes(writes, late, has_imported=self._finder.loaded != self._loaded)
+            result.check_writes(late)
         if chain.trace and chain.trace_of_items:
             report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
             report.trace_of_writes = of_writes(changes.as_left(writes))
@@ -198,7 +185,7 @@ class Runner:
 
     def _check_process(self) -> None:
         """Refuses if the job has left a trace in the process, or depends on one."""
-        report = self._side.transaction.report
+        report = self.side.transaction.report
         in_output = self.capture.stop()
         on_purpose = self.effects.sets_environment
         changed = self._process_state.changed(on_purpose=on_purpose)

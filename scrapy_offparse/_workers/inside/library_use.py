@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cProfile
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from types import CodeType, ModuleType
@@ -36,11 +36,7 @@ class LibraryUsage:
 
 
 class Libraries:
-    def __init__(
-        self, guarded: Iterable[type], uninstall: Callable[[], None], *, forks: bool
-    ) -> None:
-        """A library may hold the user's classes, in which a job's values must not show."""
-        self._uninstall = uninstall
+    def __init__(self, guarded: Iterable[type], *, forks: bool) -> None:
         self._watch = LibraryWatch.shared(guarded, forks=forks)
         self._names: dict[ModuleType, str] = {}
         self._unarmed: set[ModuleType] = set()
@@ -127,14 +123,16 @@ class Libraries:
         return has_imported, changed
 
     def _add(self, usage: LibraryUsage, names: set[str] | frozenset[str]) -> bool:
-        if new := {name for name in names - usage.names if name in sys.modules}:
+        if new := {
+            name for name in names - usage.names if name in sys.modules and _is_watched(name)
+        }:
             self._watch.forget(usage.names)
             usage.names |= new
             self._look(usage)
         return bool(new)
 
     def _look(self, usage: LibraryUsage) -> None:
-        state = self._watch.state(usage.names, self._uninstall)
+        state = self._watch.state(usage.names)
         if state.digests is not usage.digests:
             images = state.images
             usage.digests, usage.files = state.digests, [f for i in images for f in i.files]

@@ -17,7 +17,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from queue import SimpleQueue
 from typing import IO, Any, NoReturn
 
@@ -164,9 +163,6 @@ class _Server:
             setup: Setup = plain.loads(self._inbox.job()[0])
             sys.argv = setup.argv
             runner = Runner(setup, self._ask, inherited)
-            for name in setup.preload:
-                with suppress(BaseException):  # the first job to need it reports why
-                    import_module(name)
             sys.unraisablehook = _unraisable
             on_ignored.append(
                 lambda refusal: runner and runner.is_in_job and self._abandon(refusal)
@@ -214,7 +210,9 @@ class _Server:
             runner.effects.thread.runs_jobs = False
             del parts
             memory = self._own_memory(is_due=jobs % _JOBS_PER_SAMPLE == 1)
-            is_spoilt = runner.is_spoilt or jobs >= _JOBS_PER_WORKER or size >= _BYTES_PER_WORKER
+            is_spoilt = (
+                runner.side.is_spoilt or jobs >= _JOBS_PER_WORKER or size >= _BYTES_PER_WORKER
+            )
             retiring = channel.SPOILT if is_spoilt else channel.FULL * (0 < max_memory < memory)
             self._is_announced = not retiring and self._inbox.has_job()
             usage = channel.USAGE.pack(

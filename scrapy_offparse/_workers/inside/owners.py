@@ -1,11 +1,11 @@
-"""A worker's stand-ins for the owners of stages, such as the spider."""
+"""Guards the owners of stages in a worker, such as the spider, and their classes."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Mapping
 from types import FrameType, FunctionType, MethodType
 from typing import Any, Protocol
 
@@ -13,120 +13,171 @@ from scrapy.spiders import CrawlSpider
 
 from scrapy_offparse._compat import spiders
 from scrapy_offparse._compat.http import slots_of
-from scrapy_offparse._guards.code import origins
+from scrapy_offparse._guards.code import members, origins
 from scrapy_offparse._guards.code.kinds import Fixture
-from scrapy_offparse._guards.code.members import member_of
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.sites import Use, use_of_attribute
-from scrapy_offparse._guards.state.places import ABSENT, bind
+from scrapy_offparse._guards.state.places import ABSENT, Place, of_class
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._links import following
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import without_loop
-from scrapy_offparse._workers.inside.guards import Guard, caller, function_name
+from scrapy_offparse._workers.inside.guards import DataMember, Member, caller, for_the_caller
+
+_HOOKS = ("__getattribute__", "__setattr__", "__delattr__")
 
 
 class AttributeSource(Protocol):
-    methods: frozenset[tuple[str, str]]
     is_quick: bool
     makes_drafts: bool
 
-    def need_attribute(self, place: tuple[str, str], *, reads: bool = True) -> None: ...
+    def attribute(self, place: Place) -> Any: ...
+
+    def assign(self, place: Place, value: Any) -> None: ...
+
+    def member(self, place: Place, own: Any) -> Any: ...
 
 
-HOOKS = ("__getattribute__", "__setattr__", "__delattr__")
-own_hooks: dict[type, dict[str, Any]] = {}
-"""Those that an owner's class has itself. Ours stand in their place, and call them."""
+class Owners:
+    def __init__(self, source: AttributeSource) -> None:
+        self._source = source
+        self.classes: dict[str, type] = {}
+        self._labels: dict[int, str] = {}
+        self._owners: list[object] = []
+        self._members: dict[type, dict[str, Any]] = {}
+        """As they were before they were guarded."""
+        self._guarded: dict[type, dict[str, Any]] = {}
+        self._emptied: list[object] = []
+        """Kept, so that no finaliser of an inherited attribute runs."""
+        self._methods: dict[Place, MethodType] = {}
+        """Each is one object, so that requests for the same callback can share a row's model."""
 
-_emptied: list[object] = []
-"""Kept, so that no finaliser of an inherited attribute runs."""
-_labels: dict[int, str] = {}
-_methods: dict[tuple[str, str], MethodType] = {}
-"""Each is one object, so that requests for the same callback can share a row's model."""
+    def members_of(self, cls: type) -> Mapping[str, Any]:
+        return self._members.get(cls) or vars(cls)
 
+    def make(self, label: str, cls: Any, inherited: Any) -> Any:
+        """An empty instance whose class sees every access to its attributes.
 
-def make(label: str, cls: Any, source: AttributeSource, inherited: Any = None) -> Any:
-    """An empty instance whose class sees every access to its attributes.
-
-    In a forked worker it is the ``inherited`` one, since libraries may hold that.
-    """
-    if origins.is_library_code(cls):
-        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-        cls = types.new_class(cls.__name__, (cls,), exec_body=lambda space: space.update(names))
-    if cls not in own_hooks:
-        _add_hooks(cls, source)
-    if inspect.isabstract(cls):  # what implements its methods may not be sent yet
-        cls.__abstractmethods__ = frozenset()
-    owner = object.__new__(cls) if inherited is None else inherited
-    _emptied.append(namespace_of(owner))
-    object.__setattr__(owner, "__dict__", {})
-    object.__setattr__(owner, "__class__", cls)
-    _labels[id(owner)] = label
-    return owner
-
-
-def _add_hooks(cls: Any, source: AttributeSource) -> None:
-    slots, libraries = slots_of(cls), _library_methods(cls)
-    own = own_hooks[cls] = {name: vars(cls)[name] for name in HOOKS if name in vars(cls)}
-
-    def inherited(name: str) -> Any:
-        return own.get(name) or getattr(super(cls, cls), name)
-
-    def __getattribute__(self: Any, name: str) -> Any:
-        if type(self) is cls and (label := _labels.get(id(self))) and name != "__class__":
-            if name in ("__dict__", "__reduce_ex__") or name in slots:
-                refuse(Cause.NEEDS_CRAWLER, f"uses {label}.{name}")
-            source.need_attribute((label, name))
-            value = namespace_of(self).get(name, ABSENT)
-            if type(value) is Guard:
-                return value.fetch()
-            is_users = (label, name) in source.methods
-            if value is ABSENT and (is_users or libraries(name)):
-                if name == spiders.FOLLOW_STEP and source.is_quick and _follows_as_stock(self):
-                    drafts = source.makes_drafts and _yields_to_us(caller())
-                    return functools.partial(following.requests_to_follow, self, drafts=drafts)
-                # A gate would stand between the two in a warning's or a log record's stack.
-                if not is_users or use_of_attribute(caller(), name) is not Use.CALL:
-                    return method_of(self, name)
-        return inherited("__getattribute__")(self, name)
-
-    def __setattr__(self: object, name: str, value: object) -> None:
-        store = inherited("__setattr__")
-        if type(self) is cls and (label := _labels.get(id(self))):
-            if type(value) is Guard and value is namespace_of(self).get(name):
-                return  # the end of a sum
-            if name in slots or name in ("__class__", "__dict__"):
-                refuse(Cause.CANNOT_COMMIT, f"changes {label}.{name}")
-            has_setter = hasattr(type(member_of(cls, name)), "__set__")
-            source.need_attribute(
-                (label, name), reads=has_setter or store is not object.__setattr__
+        In a forked worker it is the ``inherited`` one, since libraries may hold that.
+        """
+        own = [base for base in cls.__mro__ if not origins.is_library_code(base)]
+        if any(name in self.members_of(base) for base in cls.__mro__[:-1] for name in _HOOKS):
+            refuse(
+                Cause.LIMIT, f"belongs with {cls.__name__}, which has its own way with attributes"
             )
-        store(self, name, value)
+        for base in (base for base in own if base not in self._members):
+            self._guard(base)
+        if not own:
+            names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+            cls = types.new_class(cls.__name__, (cls,), exec_body=lambda space: space.update(names))
+        self._add_hooks(cls)
+        owner = object.__new__(cls) if inherited is None else inherited
+        self._emptied.append(namespace_of(owner))
+        object.__setattr__(owner, "__dict__", {})
+        object.__setattr__(owner, "__class__", cls)
+        self._labels[id(owner)] = label
+        self._owners.append(owner)
+        return owner
 
-    def __delattr__(self: object, name: str) -> None:
-        if type(self) is cls and (label := _labels.get(id(self))):
-            if name in slots:
-                refuse(Cause.CANNOT_COMMIT, f"changes {label}.{name}")
-            source.need_attribute((label, name))
-        inherited("__delattr__")(self, name)
+    def _guard(self, cls: type) -> None:
+        self.classes[of_class(cls)], self._members[cls] = cls, dict(vars(cls))
+        for name, member in self._members[cls].items():
+            if not members.is_special(name) and name != "_abc_impl":
+                kind = DataMember if inspect.isdatadescriptor(member) else Member
+                type.__setattr__(cls, name, kind(cls, (of_class(cls), name), self._source.member))
+        self._guarded[cls] = _ordinary(vars(cls))
 
-    for hook in (__getattribute__, __setattr__, __delattr__):
-        bind(cls, hook.__name__, hook)
+    def change(self) -> Place | None:
+        """A name that a job has bound past the guards."""
+        for owner in filter(namespace_of, self._owners):
+            return self._labels[id(owner)], next(iter(namespace_of(owner)))
+        for cls, guarded in self._guarded.items():
+            now = _ordinary(vars(cls))
+            for name in () if now == guarded else now.keys() | guarded.keys():
+                if now.get(name) != guarded.get(name):
+                    return of_class(cls), name
+        return None
+
+    def _member(self, cls: type, name: str) -> Any:
+        spaces = map(self.members_of, cls.__mro__)
+        return next((space[name] for space in spaces if name in space), None)
+
+    def _add_hooks(self, cls: Any) -> None:
+        source, labels, slots = self._source, self._labels, slots_of(cls)
+        member_of = functools.cache(functools.partial(self._member, cls))
+
+        def label_of(owner: Any, name: str) -> str | None:
+            """None for another instance, and for a property, which goes on to other attributes."""
+            if (label := labels.get(id(owner))) and (
+                name in ("__dict__", "__reduce_ex__") or name in slots
+            ):
+                is_cached_property = caller().f_globals is vars(functools)
+                refuse(
+                    Cause.FIRST_USE if is_cached_property else Cause.NEEDS_CRAWLER,
+                    f"uses {label}.{name}",
+                )
+            return None if hasattr(type(member_of(name)), "__set__") else label
+
+        def __getattribute__(owner: Any, name: str) -> Any:
+            if type(owner) is cls and (label := label_of(owner, name)):
+                if (value := source.attribute((label, name))) is not ABSENT:
+                    return for_the_caller(value, name, value)
+                if name == spiders.FOLLOW_STEP and source.is_quick and _follows_as_stock(owner):
+                    drafts = source.makes_drafts and _yields_to_us(caller())
+                    return functools.partial(following.requests_to_follow, owner, drafts=drafts)
+                # A gate would stand between the two in a warning's or a log record's stack.
+                is_method = type(member_of(name)) is FunctionType and not members.is_special(name)
+                if is_method and use_of_attribute(caller(), name) is not Use.CALL:
+                    return self.method(owner, name)
+            return object.__getattribute__(owner, name)
+
+        def __setattr__(owner: Any, name: str, value: object) -> None:
+            if label := label_of(owner, name):
+                return source.assign((label, name), value)
+            if name == "__class__" and id(owner) in labels:
+                refuse(Cause.CANNOT_COMMIT, "changes its own class")
+            object.__setattr__(owner, name, value)
+
+        def __delattr__(owner: Any, name: str) -> None:
+            if (label := label_of(owner, name)) and source.attribute((label, name)) is not ABSENT:
+                return source.assign((label, name), ABSENT)
+            object.__delattr__(owner, name)
+
+        for hook in (__getattribute__, __setattr__, __delattr__):
+            type.__setattr__(cls, hook.__name__, hook)
+
+    def method(self, owner: Any, name: str) -> MethodType:
+        if (place := (self._labels[id(owner)], name)) not in self._methods:
+            member = members.member_of(cls := type(owner), name)
+            # A gate would add a frame, which shifts the place that log() reports its warning at.
+            is_library = type(member) is FunctionType
+            gate = member if is_library else Gate(cls, name, self._member(cls, name))
+            self._methods[place] = MethodType(gate, owner)
+        return self._methods[place]
+
+    def place_of(self, method: MethodType) -> Place | None:
+        label, function = self._labels.get(id(method.__self__)), method.__func__
+        if type(function) is Gate:
+            return (label, function._name) if label else None
+        name = getattr(function, "__name__", "")
+        return (
+            (label, name)
+            if label and self._member(type(method.__self__), name) is function
+            else None
+        )
 
 
-def _library_methods(cls: type) -> Callable[[str], bool]:
-    members = (
-        item for base in cls.__mro__ if origins.is_library_code(base) for item in vars(base).items()
-    )
-    found = {(name, member) for name, member in members if isinstance(member, FunctionType)}
-    names = {name for name, _ in found}
-    return lambda name: (
-        name in names and type(m := member_of(cls, name)) is FunctionType and (name, m) in found
-    )
+def _ordinary(namespace: Mapping[str, Any]) -> dict[str, int]:
+    """Python adds special names to a class when it first needs them, and we add hooks."""
+    return {
+        name: id(value)
+        for name, value in namespace.items()
+        if name[:2] != "__" or (type(value) is FunctionType and name not in _HOOKS)
+    }
 
 
 def _follows_as_stock(spider: Any) -> bool:
-    step = member_of(type(spider), spiders.FOLLOW_STEP)
+    step = members.member_of(type(spider), spiders.FOLLOW_STEP)
     return step is getattr(CrawlSpider, spiders.FOLLOW_STEP) and spiders.builds_as_stock(spider)
 
 
@@ -136,30 +187,11 @@ def _yields_to_us(frame: FrameType) -> bool:
     return is_stock and frame.f_back is not None and frame.f_back.f_code is without_loop.__code__
 
 
-def method_of(owner: Any, name: str) -> MethodType:
-    place = _labels[id(owner)], name
-    if place not in _methods:
-        cls = type(owner)
-        member = member_of(cls, name)
-        is_library = isinstance(member, FunctionType) and origins.is_library_code(member)
-        # A gate would add a frame, which shifts the place that log() reports its warning at.
-        _methods[place] = MethodType(member if is_library else Gate(name, cls), owner)
-    return _methods[place]
-
-
-def place_of(method: MethodType) -> tuple[str, str] | None:
-    label = _labels.get(id(method.__self__))
-    same = (place for place, each in _methods.items() if each.__func__ is method.__func__)
-    return next((place for place in same if place[0] == label), None)
-
-
 class Gate(Fixture):
-    """One of an owner's methods. Naming it as a callback fetches nothing; calling it does."""
+    """One of an owner's methods. Naming it as a callback is no use of it; calling it is."""
 
-    def __init__(self, name: str, cls: type) -> None:
-        self.__name__ = function_name(member_of(cls, name), name)
-        self._name = name
-        self._cls = cls
+    def __init__(self, cls: type, name: str, function: Any) -> None:
+        self._cls, self._name, self.__name__ = cls, name, getattr(function, "__name__", name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(self._cls, self._name)(*args, **kwargs)

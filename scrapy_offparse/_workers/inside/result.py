@@ -53,11 +53,9 @@ class JobResult:
             refuse(Cause.ORDER, journal.obstacle)
         self._rewinds = journal.rewinds
 
-    def check_writes(
-        self, writes: Writes, late: list[tuple[str, Watch]], *, has_imported: bool
-    ) -> None:
+    def check_writes(self, late: list[tuple[str, Watch]]) -> None:
         call, transaction = self._call, self._side.transaction
-        what, report = transaction.first_write(writes), transaction.report
+        what, report = transaction.first_write(), transaction.report
         self._written = what
         if call.kwargs is not None and not call.may_write:
             refuse(Cause.CANNOT_COMMIT, f"changes {what}")
@@ -65,8 +63,6 @@ class JobResult:
             report.wrote = bool(report.written)
         if report.acted and report.wrote:
             refuse(Cause.CANNOT_COMMIT, f"changes {what} and also acts beyond the process")
-        if has_imported:
-            refuse(Cause.ORDER, f"changes {what} and imports a module, which may have done so")
         if self._rewinds:
             refuse(Cause.ORDER, f"changes {what}, and an output that it has yielded")
         if late:
@@ -83,7 +79,7 @@ class JobResult:
             known if tabulator else None,
             self._call.fingerprint and self._tabulator is not None,
         )
-        done = Done(replace(recording, outputs=outputs), rows, writes, side.transaction.cache_hits)
+        done = Done(replace(recording, outputs=outputs), rows, writes)
         try:
             parcel = pickling.pack(
                 side, done, known, exact=not side.is_marked, referred=self.referred

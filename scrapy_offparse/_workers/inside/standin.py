@@ -14,7 +14,7 @@ from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Recording
-from scrapy_offparse._workers.inside.guards import Guard
+from scrapy_offparse._workers.inside.guards import for_the_caller
 from scrapy_offparse._workers.inside.transaction import Transaction
 
 _PLAIN = ATOMS | VALUES
@@ -24,7 +24,7 @@ class Source(Protocol):
     recording: Recording
     transaction: Transaction
 
-    def need_setting(self, name: str) -> None: ...
+    def setting(self, name: str) -> Any: ...
 
     def fixture(self, name: str) -> Any: ...
 
@@ -130,15 +130,10 @@ class SentSettings(Settings):
         for name, priority in priorities.items():
             self.set(name, None, priority)
         self.freeze()
-        self.sent: dict[str, Any] = {}
         self._source = source
 
     def __getitem__(self, name: Any) -> Any:
-        if name not in self:
-            return None
-        self._source.need_setting(name)
-        value = self.sent.get(name)
-        return value.fetch() if type(value) is Guard else value
+        return for_the_caller(self._source.setting(name), name, None) if name in self else None
 
     def copy(self) -> NoReturn:
         refuse(Cause.NEEDS_CRAWLER, "copies all the settings")

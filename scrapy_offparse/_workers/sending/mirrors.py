@@ -10,9 +10,10 @@ from itertools import islice
 from typing import Any
 
 from scrapy_offparse import _tuning
+from scrapy_offparse._guards.state.places import Place
 from scrapy_offparse._guards.state.tables import entry_of
 from scrapy_offparse._workers.pool.jobs import Shared
-from scrapy_offparse._workers.wire import plain
+from scrapy_offparse._workers.wire import channel, plain
 
 _CHEAP_TO_RESEND = 2000
 _LEAST_COMPACTED = 1 << 18
@@ -21,8 +22,8 @@ _MOST_HOT = 32
 
 
 class Mirror:
-    def __init__(self, token: int, table: Any) -> None:
-        self.token = token
+    def __init__(self, place: Place, table: Any) -> None:
+        self._key = channel.key_of("table", place)
         self.table = table
         self._shared: Shared | None = None
         self._is_plain = True
@@ -46,7 +47,7 @@ class Mirror:
         if self._is_plain and not self._shared:
             data = plain.dump_entries(table if type(table) in (dict, list, set) else dict(table))
             self._is_plain = data is not None
-            self._shared = Shared(b"table %d" % self.token, [data]) if data else None
+            self._shared = Shared(self._key, [data]) if data else None
             self._size, self._first_bytes = len(table), len(data or b"")
             self._later_bytes, self._debt = 0, 0.0
         return self._shared

@@ -30,6 +30,11 @@ _COUNT = struct.Struct("!I")
 _WORTH_JOINING = 1 << 18
 
 
+def key_of(*names: object) -> bytes:
+    """For something that a worker keeps between jobs."""
+    return ascii(names).encode()
+
+
 def send(pipe: IO[bytes], parts: Sequence[bytes]) -> None:
     sizes = list(map(len, parts))
     chunks = [struct.pack(f"!I{len(parts)}Q", len(parts), *sizes), *parts]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import marshal
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
 from itertools import count, repeat
@@ -24,6 +24,12 @@ class Objects(dict[int, Any]):
 
     atoms: list[Any]
     _references: tuple[Hashable, dict[int, tuple[Hashable, int]]] | None = None
+
+    @classmethod
+    def of(cls, numbered: Iterable[tuple[int, Any]], atoms: list[Any]) -> Objects:
+        objects = cls(numbered)
+        objects.atoms = atoms
+        return objects
 
     @cached_property
     def positions(self) -> dict[int, int]:

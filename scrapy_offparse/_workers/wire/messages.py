@@ -10,15 +10,15 @@ from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.output.stat_calls import StatCall
 from scrapy_offparse._guards.output.trace import Field
 from scrapy_offparse._guards.state.changes import Writes
-from scrapy_offparse._guards.state.places import Name, Place
+from scrapy_offparse._guards.state.places import Place
 from scrapy_offparse._guards.state.tables import Entry, TableReads
 from scrapy_offparse._guards.stopping import NeedsReactor
 from scrapy_offparse._links.rows import Rows
 from scrapy_offparse._reasons import Reason
 from scrapy_offparse._recording import Recording
 
-# Names for the objects that both sides know during a job. Snapshots are numbered from 0.
-CALL, ENTRIES, CONSTANTS, PAGE = "call", "entries", "constants", "page"
+# Names for the objects that both sides know during a job. A sent value's is its place.
+PROJECT, CALL, ENTRIES, CONSTANTS, PAGE = "project", "call", "entries", "constants", "page"
 
 
 @dataclass
@@ -29,8 +29,8 @@ class Setup:
     """Of the user's modules. ``runspider`` leaves no other trace."""
     loaded_at: float
     unimportable: list[str]
-    preload: list[str]
     owner_classes: dict[str, bytes]
+    """For a fresh interpreter."""
     setting_priorities: dict[str, int]
     argv: list[str]
     max_memory: int
@@ -50,22 +50,9 @@ class Unsendable:
 
 
 @dataclass(frozen=True)
-class EmptyCache:
-    """In place of a dict that only remembers what a job would work out again."""
-
-
-@dataclass(frozen=True)
-class Imported:
-    """In place of a constant that can't be pickled, and that importing makes again."""
-
-    signature: str | None
-
-
-@dataclass(frozen=True)
 class CounterRef:
     """In place of a number that the code adds to."""
 
-    token: int
     value: float
 
 
@@ -73,42 +60,25 @@ class CounterRef:
 class TableRef:
     """In place of a table. Its mirror travels apart, if the code reads entries."""
 
-    token: int
     kind: type
     factory: Any
     is_mirrored: bool
 
 
-@dataclass(frozen=True)
-class Builtin:
-    """In place of ``id``, ``hash`` or ``eval``, of which a worker has guarded versions."""
+class Outline(NamedTuple):
+    """What all jobs of one kind have in common."""
 
-    name: str
-
-
-class ModuleName(NamedTuple):
-    """In place of a module that owns a sent global. The code may not hold the module itself."""
-
-    name: str
-
-
-class Values(NamedTuple):
-    places: list[Place]
-    values: list[Any]
-    classes: list[tuple[type, dict[str, bool], str]]
-    """The user's classes that are new to the job. For each: its members, with whether they are
-    data descriptors; and defaults that it keeps out of reach, which a worker can only compare."""
-    submodules: list[str]
-    attributes: frozenset[tuple[str, str]] | None = None
-    """Those in the owners' ``__dict__``. Only a job's first snapshot has these four."""
-    methods: frozenset[tuple[str, str]] = frozenset()
-    owners: tuple[str, ...] = ()
-    is_quick: bool = False
+    digests: dict[Place, bytes]
+    """Of the project's code and globals, as far as the stages are known to reach."""
+    modules: frozenset[str]
+    owners: tuple[str, ...]
+    attributes: frozenset[Place]
+    """Those that the owners have."""
 
 
 class Call(NamedTuple):
     function: Any
-    """The first stage. The others are in its snapshot."""
+    """The first stage. The others are a place of their own."""
     args: tuple[Any, ...]
     kwargs: dict[str, Any] | None
     """None for a callback, which takes its request's ``cb_kwargs`` and alone may write."""
@@ -132,13 +102,13 @@ class Call(NamedTuple):
 
 
 class Topic(enum.Enum):
-    """What a worker can ask for in the middle of a job, by a name and perhaps an owner."""
+    """What a worker can ask for in the middle of a job, by a name and perhaps a holder."""
 
-    ATTRIBUTE = enum.auto()
-    """Of an owner, or of the settings."""
-    GLOBAL = enum.auto()
-    MEMBER = enum.auto()
-    CLASS = enum.auto()
+    VALUE = enum.auto()
+    CODE = enum.auto()
+    """Whether its own copy may be used."""
+    DEFINITION = enum.auto()
+    """Of a global in a script, which a fresh interpreter can't import."""
     MODULE = enum.auto()
     """Whether it is loaded."""
     IMPORT = enum.auto()
@@ -150,27 +120,27 @@ class Topic(enum.Enum):
 class Report:
     """What a job depended on. It is checked before the rest of the result is unpacked."""
 
-    attributes: set[tuple[str, str]] = field(default_factory=set)
-    counters: set[int] = field(default_factory=set)
-    tables: dict[int, TableReads] = field(default_factory=dict)
+    attributes: set[Place] = field(default_factory=set)
+    counters: set[Place] = field(default_factory=set)
+    tables: dict[Place, TableReads] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
-    written_keys: dict[int, list[Any]] = field(default_factory=dict)
+    written_keys: dict[Place, list[Any]] = field(default_factory=dict)
     is_by_chance: bool = False
     """Whether it read a clock or entropy. Only a repeated job tells."""
     wrote: bool = False
     acted: bool = False
     """Whether it had an effect outside the process, as only marked work can."""
-    written: set[Name] = field(default_factory=set)
+    written: set[Place] = field(default_factory=set)
     """What it changed, but for what its request carries."""
     loggers: set[str] = field(default_factory=set)
     """Those that it has logged to."""
-    written_at_log: set[Name] = field(default_factory=set)
+    written_at_log: set[Place] = field(default_factory=set)
     """What it had changed when it logged, though it may have put that back since."""
-    late: set[Name] = field(default_factory=set)
+    late: set[Place] = field(default_factory=set)
     """What it changed after its first output."""
-    piped: set[Name] = field(default_factory=set)
+    piped: set[Place] = field(default_factory=set)
     """What was changed while a pipeline ran."""
-    read_by_pipelines: set[Name] = field(default_factory=set)
+    read_by_pipelines: set[Place] = field(default_factory=set)
     """Attributes of the owners. Any global or class attribute may have been read too."""
     holds_items: bool = False
     """Whether it could still reach an item by the time that the pipelines have had it."""
@@ -197,15 +167,14 @@ class Done(NamedTuple):
     recording: Recording
     rows: Rows
     writes: Writes
-    cache_hits: list[tuple[Any, tuple[Any, ...]]]
 
 
 class Refused(NamedTuple):
     """A `NeedsReactor` as it travels."""
 
     reason: Reason
-    whole: int | None = None
-    """The token of a table or counter that should have been sent as it is."""
+    whole: Place | None = None
+    """A table or counter that should have been sent as it is."""
     traceback: str | None = None
     about: str = ""
     stage: int | None = None

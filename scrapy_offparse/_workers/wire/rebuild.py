@@ -5,14 +5,14 @@ from __future__ import annotations
 import builtins
 import functools
 import marshal
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from importlib import import_module
 from operator import is_
-from types import CellType, CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple, NoReturn
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 from scrapy.http import Headers
 from twisted.internet.ssl import Certificate
@@ -21,19 +21,6 @@ from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._guards.code.kinds import native_base
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.state import sets
-from scrapy_offparse._guards.stopping import refuse
-from scrapy_offparse._links.quick import QuickExtractor
-from scrapy_offparse._reasons import Reason
-
-__all__ = ["QuickExtractor"]  # its own name is Scrapy's class's
-
-
-class ClassToken(NamedTuple):
-    """For a class that can't be found by name."""
-
-    number: int
-    address: int
-    name: str
 
 
 class PipeEnd(ABC):
@@ -53,20 +40,6 @@ class PipeEnd(ABC):
     def place_of_method(self, method: MethodType) -> tuple[str, str] | None:
         """The owner and attribute that give this very method."""
 
-    @abstractmethod
-    def defined(self, token: ClassToken) -> type:
-        """A class that a worker can't import."""
-
-    @abstractmethod
-    def reduce_class(self, cls: type) -> Any: ...
-
-    @abstractmethod
-    def sends_by_name(self, function: FunctionType) -> bool: ...
-
-    def cached(self, parameters: dict[str, Any]) -> Any:
-        """An object that will stand for a cached function, and gets it through ``__setstate__``."""
-        raise TypeError("a cached function can't leave a worker")
-
 
 current: ContextVar[tuple[PipeEnd, Callable[[bytes], Any]]] = ContextVar("current")
 
@@ -77,14 +50,6 @@ def fixture(name: str) -> Any:
 
 def method(owner: str, name: str) -> Any:
     return current.get()[0].method(owner, name)
-
-
-def defined(token: ClassToken) -> type:
-    return current.get()[0].defined(token)
-
-
-def cached(parameters: dict[str, Any]) -> Any:
-    return current.get()[0].cached(parameters)
 
 
 def nested(data: bytes) -> Any:
@@ -114,38 +79,26 @@ def certificate(data: bytes) -> Any:
     return _certificate(data)
 
 
-def function(code: bytes, constants: list[Any], home: str | None, closure: Any) -> FunctionType:
+def function(code: bytes, home: str | None, closure: Any) -> FunctionType:
     namespace: Any = namespace_of(import_module(home)) if home else {}
     namespace.setdefault("__builtins__", builtins)  # C code that imports looks for it here
-    return FunctionType(_with(_code(code), iter(constants)), namespace, closure=closure)
-
-
-def _with(code: CodeType, constants: Iterator[Any]) -> CodeType:
-    """A literal is one object with the equal literals of its module, such as a global's value."""
-    own = [
-        _with(c, constants) if type(c) is CodeType else next(constants) if is_shared(c) else c
-        for c in code.co_consts
-    ]
-    return code if all(map(is_, own, code.co_consts)) else code.replace(co_consts=tuple(own))
-
-
-def is_shared(constant: object) -> bool:
-    return type(constant) in (str, bytes, int, float, tuple)
-
-
-def stub(reason: Reason) -> Any:
-    """Takes the place of a function that can't run in a worker. A job that calls it stops."""
-
-    def refusing(*args: Any, **kwargs: Any) -> NoReturn:
-        refuse(*reason)
-
-    return refusing
+    return FunctionType(_code(code), namespace, closure=closure)
 
 
 def fill_function(function: FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
     for name, value in state[0].items():
         setattr(function, name, value)
     function.__globals__.update(state[1])
+
+
+def empty_class(meta: Any, *definition: Any) -> Any:
+    """Its metaclass has had its say, and left the result among the members."""
+    return (ABCMeta if issubclass(meta, ABCMeta) else type).__new__(meta, *definition)
+
+
+def fill_class(cls: type, members: dict[str, Any]) -> None:
+    for name, member in members.items():
+        type.__setattr__(cls, name, member)
 
 
 def new(base: Any, cls: type, *content: Any) -> Any:

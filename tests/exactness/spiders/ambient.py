@@ -36,6 +36,17 @@ class Anatomy(logging.Formatter):
         return f"anatomy {type(record.msg).__name__} {record.msg} {args}"
 
 
+class Travels(Laps):
+    laps = 3
+
+    def change(self):
+        os.environ["TZ"] = "NPT-5:45"
+        time.tzset()
+
+    def case_time_zone(self, response):
+        yield told(response, time.strftime("%H:%M", time.localtime(0)))
+
+
 class Ambient(Laps):
     laps = 2
     apart = ["sets_environment", "reconfigure"]
@@ -51,8 +62,7 @@ class Ambient(Laps):
         handler.setFormatter(Anatomy())
 
     def change(self):
-        os.environ.update(SHOP_REGION="north", TZ="NPT-5:45")
-        getattr(time, "tzset", int)()
+        os.environ.update(SHOP_REGION="north")
         stockroom.setLevel(logging.INFO)
         warnings.filterwarnings("error", "sold out")
         sys.stdout.reconfigure(errors="replace")
@@ -63,9 +73,6 @@ class Ambient(Laps):
 
     def case_environment_in_a_library(self, response):
         yield told(response, os.path.expandvars("$SHOP_REGION"))
-
-    def case_time_zone(self, response):
-        yield told(response, time.strftime("%H:%M", time.localtime(0)))
 
     def case_log_level(self, response):
         stockroom.info("counted shelf %d", number(response))

@@ -19,6 +19,7 @@ from scrapy_offparse._compat import http, links, requests, scheduling
 from scrapy_offparse._compat.patches import Route
 from scrapy_offparse._links import following, quick
 from scrapy_offparse._trees import parsing
+from tests.unit.links.shortcuts import shortcuts
 
 SCHEDULING = scheduling.route([])
 TO_THE_BASE_URL = (
@@ -62,8 +63,10 @@ def anew(route):
     return Route(*route._entries, through=route._through)
 
 
-def page(cls=HtmlResponse):
-    return cls("http://a.test/", body=b"<a href=b>old</a><a href=c>c</a><!--x-->", encoding="utf-8")
+def page():
+    return HtmlResponse(
+        "http://a.test/", body=b"<a href=b>old</a><a href=c>c</a><!--x-->", encoding="utf-8"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -128,16 +131,18 @@ def test_a_patch_holds_for_a_tree_that_was_built_before_it(name):
     assert (
         parsing.build(early, parsing.source_of(early), None, parsing.TreeUsage(deque())) is not None
     )
-    pages = early, page(quick.QuickResponse), page()
+    pages = early, page(), page()
     for each in pages:
         _ = each.text  # or newer Scrapy would parse the bytes, past two of these patches
     with PARSER_PATCHES[name]():
-        built, in_a_worker, stock = (each.selector.get() for each in pages)
-        assert built == in_a_worker == stock != unpatched
+        built, stock = (each.selector.get() for each in pages[:2])
+        with shortcuts():
+            assert built == pages[2].selector.get() == stock != unpatched
 
 
+@shortcuts()
 def test_a_patch_between_two_links_of_a_page_holds():
-    response = page(quick.QuickResponse)
+    response = page()
     assert response.follow("b").url == "http://a.test/b"
     with mock.patch("scrapy.http.request.safe_url_string", lambda url, *args: url + "/"):
         assert response.follow("b").url == "http://a.test/b/"
@@ -145,8 +150,9 @@ def test_a_patch_between_two_links_of_a_page_holds():
         assert response.urljoin("b") == "b"
 
 
+@shortcuts()
 def test_a_patch_holds_for_quick_extraction():
-    extractor = quick.QuickExtractor(allow=".")
+    extractor = LinkExtractor(allow=".")
     assert len(extractor.extract_links(page())) == 2
     with mock.patch("scrapy.linkextractors.lxmlhtml._matches", lambda url, _: "/b" in url):
         assert [link.text for link in extractor.extract_links(page())] == ["old"]

@@ -3,12 +3,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scrapy.http import HtmlResponse
 from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse._compat import spiders
 from scrapy_offparse._links import following, quick
+from tests.unit.links.shortcuts import shortcuts
 from tests.unit.links.test_extraction import (
     ENCODINGS,
     PAGE_URLS,
@@ -70,11 +70,9 @@ def observe(response, values, args, kwargs):
 )
 def test_any_href_is_followed_as_scrapy_would(values, url, base, encoding, args, kwargs):
     quick.forget_page()
-    stock, ours = (
-        observe(page(values, url, base, encoding, cls=cls), values, args, kwargs)
-        for cls in (HtmlResponse, quick.QuickResponse)
-    )
-    assert ours == stock
+    stock = observe(page(values, url, base, encoding), values, args, kwargs)
+    with shortcuts():
+        assert observe(page(values, url, base, encoding), values, args, kwargs) == stock
 
 
 @settings(seeded, max_examples=300)
@@ -93,14 +91,16 @@ def test_any_link_gives_crawlspiders_request(values):
 
 
 def test_a_plain_link_skips_the_slow_functions():
-    stock, ours = (page(["a"], cls=cls) for cls in (HtmlResponse, quick.QuickResponse))
-    ours.follow("first")
-    assert "safe_url_string" in functions_called(stock.follow, "../b")
-    assert "safe_url_string" not in functions_called(ours.follow, "../b")
+    assert "safe_url_string" in functions_called(page(["a"]).follow, "../b")
+    with shortcuts():
+        ours = page(["a"])
+        ours.follow("first")
+        assert "safe_url_string" not in functions_called(ours.follow, "../b")
 
 
 def test_followed_requests_share_no_meta():
-    response, meta = page([], cls=quick.QuickResponse), {"a": 1}
-    first, second = response.follow_all(["a", "b"], meta=meta)
+    meta = {"a": 1}
+    with shortcuts():
+        first, second = page([]).follow_all(["a", "b"], meta=meta)
     first.meta["b"] = 2
     assert second.meta == meta == {"a": 1}

@@ -49,15 +49,6 @@ def test_the_use_of_an_attribute(user_module, statement, use):
     assert uses(module.f, "x") == {use}
 
 
-@pytest.mark.parametrize(
-    ("amount", "use"),
-    [("len(response.css('a'))", Use.ADD), ("(yield)", Use.OTHER)],
-)
-def test_a_global_is_only_added_to_if_the_amount_cannot_pause(user_module, amount, use):
-    module = user_module(f"def f(response):\n    global total\n    total += {amount}")
-    assert uses(module.f, "total") == {use}
-
-
 def test_without_source_any_use_is_possible():
     namespace = {}
     exec("def f(self): self.x += 1", namespace)

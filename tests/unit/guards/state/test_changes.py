@@ -1,5 +1,5 @@
 from collections import Counter
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,18 +11,6 @@ from scrapy_offparse._guards.state.watch import Edit
 
 def writes(**parts):
     return Writes([], [], [], {})._replace(**parts)
-
-
-class Forbidding(type):
-    def __setattr__(cls, *args):
-        raise AssertionError("the user's code ran")
-
-    __delattr__ = __setattr__
-
-
-def forbidding_class():
-    hooks = dict.fromkeys(("__setattr__", "__delattr__"), Forbidding.__setattr__)
-    return Forbidding("Holder", (), hooks)
 
 
 def test_writes_are_true_if_any_part_has_something():
@@ -38,16 +26,11 @@ def test_a_write_goes_to_the_owner_that_its_place_names(label):
     assert [vars(other) for other in owners.values()] == [{"count": 1, "last": None}]
 
 
-@pytest.mark.parametrize("kind", ["owner", "class", "module"])
-def test_names_are_set_added_to_and_deleted_without_the_users_hooks(kind):
-    cls = forbidding_class()
-    target = {"owner": cls(), "class": cls, "module": ModuleType("shelf")}[kind]
-    holder, owners = SPIDER if kind == "owner" else target, {SPIDER: target}
-    commit(writes(bindings=[((holder, "count"), 1), ((holder, "old"), 2)]), owners, {})
-    deletions = [((holder, "old"), ABSENT), ((holder, "never_set"), ABSENT)]
-    commit(writes(bindings=deletions, sums=[((holder, "count"), [4])]), owners, {})
-    assert target.count == 5
-    assert not {"old", "never_set"} & vars(target).keys()
+def test_names_are_set_added_to_and_deleted():
+    holders = {SPIDER: SimpleNamespace(old=2), "class Shop": type("Shop", (), {"count": 1})}
+    bindings = [((SPIDER, "new"), 1), ((SPIDER, "old"), ABSENT), ((SPIDER, "never_set"), ABSENT)]
+    commit(writes(bindings=bindings, sums=[(("class Shop", "count"), [4])]), holders, {})
+    assert (vars(holders[SPIDER]), holders["class Shop"].count) == ({"new": 1}, 5)
 
 
 def test_amounts_are_added_one_by_one_as_the_code_did():

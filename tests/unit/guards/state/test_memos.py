@@ -12,7 +12,9 @@ def give_up():
 
 
 def proxy_of(size):
-    return TableProxy("known", 0, dict, None, dict.fromkeys(range(size)), lambda *_: None, give_up)
+    return TableProxy(
+        ("self", "known"), dict, None, dict.fromkeys(range(size)), lambda *_: None, give_up
+    )
 
 
 def hits(table):

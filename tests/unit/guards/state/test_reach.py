@@ -1,8 +1,9 @@
 import pytest
-from scrapy.settings import Settings
 
+from scrapy_offparse._guards.code.project_image import ProjectImage
 from scrapy_offparse._guards.code.reach import Reach
-from scrapy_offparse._guards.state.places import SETTINGS, SPIDER
+from scrapy_offparse._guards.state.places import SPIDER, classes_of, of_class, of_module
+from scrapy_offparse._guards.state.sizes import Limits
 
 SOURCE = """
     import scrapy
@@ -28,15 +29,6 @@ SOURCE = """
 
         def other(self, response):
             return UNUSED, self.idle, self.elsewhere
-
-        def by_type(self, response):
-            return type(response) is dict
-
-        def by_name(self, response):
-            return type(response).__name__, type(self).limit
-
-        def by_vars(self, response):
-            return vars(Prices)
 """
 
 
@@ -45,55 +37,48 @@ def module(user_module):
     return user_module(SOURCE)
 
 
-def reach_of(module, *code):
-    spider = module.Shop(seen=set(), last=None, deep=1, elsewhere=2)
-    reach = Reach({SPIDER: spider}, Settings({"SHOP_KEY": 1}))
-    for each in code:
-        reach.add_code(each)
-    reach.settle()
+def reach_of(module, *names):
+    owners = {SPIDER: module.Shop(seen=set(), last=None, deep=1, elsewhere=2)}
+    blank = ProjectImage(classes_of(owners), vars, forks=True, is_marked=False)
+    reach = Reach(owners, blank, Limits())
+    for name in names:
+        reach.add_entry(getattr(owners[SPIDER], name))
     return reach
 
 
-def names(reach, owner):
-    return {name for holder, name in reach.places.values() if holder is owner}
+def names(places, holder):
+    return {name for each, name in places if each == holder}
 
 
 def test_only_what_a_callback_mentions_is_reached(module):
-    reach = reach_of(module, module.Shop.parse, module.Prices)
-    assert names(reach, module) == {"USED", "Prices", "print"}
-    assert names(reach, module.Prices) == {"vat"}
-    assert names(reach, SETTINGS) == {"SHOP_KEY"}
+    reach = reach_of(module, "parse")
+    assert names(reach.code, of_module(module.__name__)) == {"USED", "Prices", "print"}
+    assert {name for _, name in reach.shared} == {"USED", "vat", "rate"}
 
 
 def test_an_attribute_that_is_only_assigned_is_not_sent(module):
-    assert names(reach_of(module, module.Shop.parse), SPIDER) == {"seen"}
+    assert names(reach_of(module, "parse").data, SPIDER) == {"seen", "deep"}
 
 
 def test_a_method_that_is_named_as_a_callback_is_not_followed(module):
-    assert names(reach_of(module, module.Shop.parse), module.Shop) == {"helper", "limit"}
+    reach, shop = reach_of(module, "parse"), of_class(module.Shop)
+    assert (names(reach.code, shop), names(reach.data, shop)) == ({"parse", "helper"}, {"limit"})
 
 
 def test_more_code_reaches_more(module):
-    reach = reach_of(module, module.Shop.parse)
-    before = reach.extent()
-    reach.add_code(module.Shop.parse)
-    assert reach.extent() == before
-    reach.add_code(module.Shop.helper)
-    reach.settle()
-    assert reach.extent() > before
-    assert names(reach, SPIDER) == {"seen", "deep"}
+    before = reach_of(module, "parse").size
+    assert reach_of(module, "parse", "parse", "helper").size == before
+    assert reach_of(module, "parse", "other").size > before
 
 
 def test_a_message_points_at_the_write_and_not_at_the_first_mention(module):
     line = SOURCE.splitlines().index("            self.seen.add(1)") + 1
-    assert reach_of(module, module.Shop.parse).site_of("seen").endswith(f".py:{line}")
+    assert reach_of(module, "parse").site_of("seen").endswith(f".py:{line}")
 
 
-def test_looking_at_a_type_is_told_from_naming_it(module):
-    assert reach_of(module, module.Shop.by_type).inspects_types
-    assert not reach_of(module, module.Shop.by_name).inspects_types
-
-
-def test_code_that_reads_a_namespace_reaches_all_of_its_data(module):
-    reach = reach_of(module, module.Shop.by_vars, module.Prices)
-    assert names(reach, module.Prices) == {"vat", "rate"}
+def test_code_that_is_objected_to_adds_nothing(module):
+    module.UNUSED = (each for each in "a")
+    reach = reach_of(module, "parse")
+    before, reason = reach.size, reach.add([(of_class(module.Shop), "other")])
+    assert "UNUSED, which holds a generator" in reason.detail and "other" in reason.site
+    assert reach.size == before

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
+from scrapy import Spider
 
 from scrapy_offparse._guards.state.sizes import entries_in
 
@@ -39,11 +40,10 @@ def test_what_all_rows_share_counts_once():
     assert entries_in([[[shared] for _ in range(1000)], shared]) == 1000 + 1000 + 5000
 
 
-def test_a_cycle_ends_and_a_skipped_object_is_not_entered():
-    owner = Catalog(rows(1000))
-    table = [owner]
+def test_a_cycle_ends_and_a_spider_is_not_entered():
+    table = [type("Shop", (Spider,), {"__module__": __name__})("shop", rows=rows(1000))]
     table.append(table)
-    assert entries_in([table], skip=[owner]) == 2
+    assert entries_in([table]) == 2
 
 
 def test_a_deep_chain_raises_nothing():

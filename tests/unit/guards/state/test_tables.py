@@ -55,7 +55,9 @@ def give_up():
 def proxy_of(table, entries):
     factory = getattr(table, "default_factory", None)
     mirror = dict(table) if isinstance(table, dict) else copy.copy(table)
-    return TableProxy("t", 0, type(table), factory, mirror, lambda e, _: entries.append(e), give_up)
+    return TableProxy(
+        ("self", "t"), type(table), factory, mirror, lambda e, _: entries.append(e), give_up
+    )
 
 
 def run(steps, table):
@@ -151,9 +153,9 @@ def test_equal_values_that_code_could_tell_apart_are_not_the_same(one, other):
 def test_a_counters_amounts_round_as_the_additions_would(start):
     for seed in range(200):
         amounts = random.Random(seed).choices([1, 3, -2, 0.1, 1e16], k=6)
-        counter, expected, total = CounterProxy("n", start, give_up), start, start
+        counter, expected, total = CounterProxy(start, give_up), start, start
         for amount in amounts:
-            counter += amount
+            counter.start_sum(counter).__iadd__(amount)
             expected += amount
         for amount in counter.amounts:
             total += amount

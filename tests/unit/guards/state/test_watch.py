@@ -104,8 +104,6 @@ def test_random_edits_are_noticed_and_repeated_on_a_twin():
         for edit in watch.edits():
             apply(carry_over(edit, nodes, twins))
         assert picture(twins) == picture(nodes), (seed, before)
-        watch.reset()
-        assert not watch.changed()
     assert changes > 2000
 
 

@@ -3,11 +3,12 @@ from types import SimpleNamespace
 import pytest
 from scrapy.settings import Settings
 
+from scrapy_offparse._guards.code.project_image import ProjectImage
 from scrapy_offparse._guards.state.changes import Writes
 from scrapy_offparse._guards.state.places import SPIDER
-from scrapy_offparse._workers.sending.commit import ReadSet, commit
+from scrapy_offparse._workers.sending import commit
 from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
-from scrapy_offparse._workers.sending.snapshot_cache import SnapshotCache
+from scrapy_offparse._workers.sending.snapshots import Snapshots
 from scrapy_offparse._workers.wire import pickling
 from scrapy_offparse._workers.wire.messages import CALL, Done, Report
 
@@ -48,36 +49,37 @@ class Stage:
         self.owners = {SPIDER: module.Shop(), "pipeline": module.Pipeline()}
         self.owner, self.settings = self.owners[label], Settings({"SHOP_KEY": 1})
         crawler = SimpleNamespace(settings=self.settings, stats=SimpleNamespace())
-        self.side = CrawlEnd(crawler, self.owners, [])
-        self.cache = SnapshotCache(self.side, "run", is_marked=is_marked, quick=False)
-        self.cache.reach.add_entry(self.owner.run)
+        self.side = CrawlEnd(crawler, self.owners, None)
+        blank = ProjectImage(self.side.classes, vars, forks=True, is_marked=is_marked)
+        self.cache = Snapshots(self.side, blank, "run", self.owners, [self.owner.run], ())
 
     def place(self, name):
         return self.label, name
 
-    def token(self, name):
-        return self.side.token_of(self.place(name))
-
     def pack(self, carried=()):
         """What a job is sent."""
-        snapshots, _, known = self.cache.current()
-        known.add(CALL, self.cache.pack_call(carried, known).objects)
-        return ReadSet(
-            self.cache, snapshots, known, self.side.watch([carried]), self.cache.was_trusted
-        )
+        reads, _ = self.cache.current()
+        reads.known.add(CALL, self.cache.pack_call(carried, reads.known, None).objects)
+        reads.carried = self.cache.watch([carried])
+        return reads
 
     def sent(self):
         """The values that a job would get, by their places."""
-        snapshots, _, known = self.cache.current()
-        parts = (pickling.unpack(self.side, each.parcel.data, known)[0] for each in snapshots)
-        return {p: value for part in parts for p, value in zip(*part[:2], strict=True)}
+        reads = self.pack()
+        return {
+            place: pickling.unpack(self.side, each.shared.chunks[0], reads.known)[0]
+            for place, each in reads.snapshots.items()
+        }
 
     def commit(self, reads, *, read=(), report=None, **writes):
         """For a job that has read some of its owner's attributes, and made some writes."""
         writes = Writes([], [], [], {})._replace(**writes)
         report = Report(set(map(self.place, read)), wrote=bool(writes), **report or {})
-        data = pickling.pack(self.side, Done(None, None, writes, []), reads.known).data
-        return commit(self.side, reads, report, data)
+        data = pickling.pack(self.side, Done(None, None, writes), reads.known).data
+        done = commit.validate(self.side, reads, report, data, lambda _: None)
+        if type(done) is Done:
+            commit.apply(self.side, reads, report, done.writes)
+        return done
 
 
 @pytest.fixture(params=[SPIDER, "pipeline"])

@@ -18,8 +18,7 @@ class Follower:
         parts = self._worker.updates([self._mirror.current()])
         self.received = sum(map(len, parts))
         self._store.add(parts)
-        self._store.catch_up(self._mirror.token)
-        return self._store.mirrors[self._mirror.token]
+        return self._store.mirror(1)
 
 
 @pytest.mark.parametrize("kind", [dict, Counter, set, list])

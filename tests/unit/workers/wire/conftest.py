@@ -20,7 +20,7 @@ class Shop(Spider):
 def new_side():
     spider = Shop()
     spider.crawler = SimpleNamespace(settings=Settings(), stats=SimpleNamespace())
-    return CrawlEnd(spider.crawler, {SPIDER: spider}, [])
+    return CrawlEnd(spider.crawler, {SPIDER: spider}, None)
 
 
 @pytest.fixture

@@ -9,25 +9,19 @@ import re
 import threading
 import time
 from contextlib import suppress
-from types import SimpleNamespace
 
 import attrs
 import pytest
 from scrapy import Field, Item, Request
 from scrapy.http import HtmlResponse
 
-from scrapy_offparse._guards.stopping import NeedsReactor, refusals
-from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._workers.wire.pickling import (
     CannotCopy,
     Known,
-    RefusedCode,
     dump,
     pack,
     unpack,
 )
-
-SHELL = Reason(Cause.EFFECT, "opens a shell")
 
 
 @pytest.fixture
@@ -107,18 +101,14 @@ def test_an_inexact_copy_is_refused_on_request(cross, cls, reason):
         cross(cls(), exact=True)
 
 
-def test_a_function_that_is_objected_to_stops_only_the_job_that_calls_it(cross):
-    stub = cross(
-        lambda: 1, vetting=SimpleNamespace(of_function=lambda _: SHELL, of_library=lambda _: None)
-    )
-    with pytest.raises(NeedsReactor, match="opens a shell"):
-        stub()
-    refusals.clear()
+def test_a_parcel_tells_of_the_code_in_it(here):
+    function = lambda: 1  # noqa: E731
+    assert {function, Finalised, "json"} <= {*pack(here, [function, Finalised, json.loads]).found}
 
 
-def test_a_library_that_is_objected_to_does_not_travel(cross):
-    with pytest.raises(RefusedCode, match="opens a shell"):
-        cross(json.loads, vetting=SimpleNamespace(of_library=lambda name: SHELL))
+def test_a_class_without_a_name_is_not_sent_to_a_worker(here):
+    with pytest.raises(CannotCopy, match="made at run time"):
+        pack(here, type("Row", (), {})(), is_outward=True)
 
 
 class Product(Item):
