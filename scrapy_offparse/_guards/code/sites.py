@@ -11,7 +11,6 @@ import enum
 import linecache
 from collections import defaultdict
 from functools import lru_cache
-from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -43,7 +42,6 @@ _METHODS = {
     **dict.fromkeys(("pop", "remove", "setdefault"), Use.LOOK | Use.PUT),
 }
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
-_CALLS = ("CALL_FUNCTION", "PRECALL", "CALL")
 _SELVES = ("self", "cls", "spider")
 
 
@@ -147,24 +145,6 @@ def use_of_attribute(frame: FrameType, name: str) -> Use:
 def _attribute_reads(code: CodeType) -> dict[int, str]:
     steps = dis.get_instructions(code)
     return {step.offset: step.argval for step in steps if step.opname in _ATTRIBUTE_READS}
-
-
-def is_sorting(frame: FrameType) -> bool:
-    """Whether a frame is in ``sorted(name)`` or ``sorted(name.attribute)``, which has no key."""
-    return "sorted" not in frame.f_globals and frame.f_lasti in _sorts(frame.f_code)
-
-
-@lru_cache(maxsize=1024)
-def _sorts(code: CodeType) -> set[int]:
-    steps = [s for s in dis.get_instructions(code) if s.opname not in ("LOAD_ATTR", "PUSH_NULL")]
-    found: set[int] = set()
-    for index, (function, argument) in enumerate(pairwise(steps)):
-        is_sorted = (function.opname, function.argval) == ("LOAD_GLOBAL", "sorted")
-        if is_sorted and argument.opname.startswith("LOAD_") and type(argument.argval) is str:
-            length = 2 if steps[index + 2].opname == "PRECALL" else 1
-            calls = steps[index + 2 : index + 2 + length]
-            found.update(s.offset for s in calls if s.opname in _CALLS and s.arg == 1)
-    return found
 
 
 @lru_cache(maxsize=256)

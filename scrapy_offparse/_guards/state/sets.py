@@ -1,6 +1,6 @@
 """A set's order depends on its history and on the hash seed, and a copy shares neither.
 
-So a worker gets a stand-in that knows the order, and its changes are repeated step by step.
+So a worker gets a stand-in that knows the order, and notes each member that is added or discarded.
 """
 
 from __future__ import annotations
@@ -11,16 +11,15 @@ from operator import is_
 from random import Random
 from typing import Any, NoReturn
 
-from scrapy_offparse._guards.code.sites import is_sorting
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 
 _ORDERS_TRIED, _FEW_MEMBERS = 40, 32
-Step = tuple[str, tuple[Any, ...]]
+Step = tuple[str, Any]
 
 
 def _order_is_unknown() -> NoReturn:
-    refuse(Cause.ORDER, "changes a set, and depends on its order")
+    refuse(Cause.ORDER, "changes a set in a way that its order may depend on")
 
 
 class _Posing(type):
@@ -37,12 +36,8 @@ class _Posing(type):
 
 
 def _iterate(self: Any) -> Iterator[Any]:
-    live: Iterator[Any] = self.__class__.__iter__(self)
     if len(self) < 2:
-        return live
-    if self._order is None and is_sorting(sys._getframe(1)):
-        kinds = set(map(type, self.__class__.__iter__(self)))
-        return live if kinds in ({str}, {int}) else self._give_up()
+        return self.__class__.__iter__(self)  # type: ignore[no-any-return]
     order = self._give_up() if self._order is None else self._order
     return _while_unchanged(self, order) if isinstance(self, set) else iter(order)
 
@@ -65,50 +60,22 @@ def _copy(self: Any) -> Any:
     return self if isinstance(self, frozenset) else set.copy(self)
 
 
-def _pop(self: Any) -> Any:
-    if len(self) > 1:
-        self._give_up()
-    self._order = None
-    self._steps.append(("pop", ()))
-    return set.pop(self)
-
-
 def _noting(name: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any) -> Any:
+    def method(self: Any, member: Any, /) -> None:
         size = len(self)
-        if name.endswith(("update", "__")):
-            args = tuple(_operand(self, each, is_strict=name.endswith("__")) for each in args)
-        try:
-            result = getattr(set, name)(self, *args)
-        except TypeError:  # perhaps halfway through
-            self._give_up()
-        if len(self) != size or name not in ("add", "discard"):
+        getattr(set, name)(self, member)
+        if len(self) != size:
             self._order = None
-            self._steps.append((name, args))
-        return result
+            self._steps.append((name, member))
 
     return method
 
 
-def _operand(target: Any, value: Any, *, is_strict: bool) -> Any:
-    """As it is now. A set makes room in advance for another set or a dict, and not for a list."""
-    if isinstance(value, set | frozenset):
-        copy = set(value)  # which must add its members in the same order
-        return copy if all(map(is_, copy, value)) else target._give_up()
-    if type(value) is dict:
-        return dict.fromkeys(value)
-    if is_strict or iter(value) is value:  # an iterator might look at the set as it changes
-        target._give_up()
-    return list(value)
-
-
 def _update(self: Any, *operands: Any) -> None:
     for operand in operands:
-        if isinstance(operand, set | frozenset | dict):
-            _noting("update")(self, operand)
-        else:
-            for member in operand:
-                self.add(member)
+        # A set makes room in advance for another set or a dict, which changes its order.
+        for member in self._give_up() if isinstance(operand, set | frozenset | dict) else operand:
+            self.add(member)
 
 
 def _posing_as(base: type, **members: Any) -> Any:
@@ -124,12 +91,17 @@ def _posing_as(base: type, **members: Any) -> Any:
     return _Posing(base.__name__, (base,), members)
 
 
-_CHANGES = (
-    *("add", "discard", "remove", "clear", "difference_update", "intersection_update"),
-    *("symmetric_difference_update", "__ior__", "__iand__", "__isub__", "__ixor__"),
+_OTHER_CHANGES = (
+    *("pop", "clear", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *("__ior__", "__iand__", "__isub__", "__ixor__"),
 )
 _STAND_INS = {
-    set: _posing_as(set, pop=_pop, update=_update, **{name: _noting(name) for name in _CHANGES}),
+    set: _posing_as(
+        set,
+        update=_update,
+        **{name: _noting(name) for name in ("add", "discard", "remove")},
+        **dict.fromkeys(_OTHER_CHANGES, lambda self, *_: self._give_up()),
+    ),
     frozenset: _posing_as(frozenset),
 }
 

@@ -222,8 +222,8 @@ def apply(edit: Edit) -> None:
         return _set_fields(target, fields)
     base = base_of(target)
     if steps is not None:
-        for name, arguments in steps:
-            getattr(set, name)(target, *arguments)
+        for name, member in steps:
+            getattr(set, name)(target, member)
     elif base is set:
         kept = set(_typed(items))
         set.difference_update(target, [key for _, key in set(_typed(set.copy(target))) - kept])
