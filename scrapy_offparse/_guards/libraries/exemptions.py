@@ -69,6 +69,9 @@ _DERIVED = {
     "typing_inspection.typing_objects": {"DEPRECATED_ALIASES_IDS"},
     "readability.debug": {"uids", "uids_document"},  # numbers elements for its debug log alone
     "newspaper.text": {"_cached_stop_words"},  # each language's, as its file has them
+    # Left by the last page, and set anew for the next before they are read.
+    "inscriptis.model.html_element": {"canvas"},
+    "boilerpy3.filters": {"potential_titles"},
     # The profiles are loaded once from its own files, and the tables made as it is imported.
     "langdetect.detector_factory": {"_factory"},
     "langdetect.utils.ngram": {"CJK_MAP", "CJK_CLASS"},
