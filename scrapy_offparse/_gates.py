@@ -46,14 +46,20 @@ class Audited:
 
 
 def install() -> None:
-    for module in (os, sys.modules[os.name], os.path, select):
-        for name, value in list(vars(module).items()):
+    gates = {id(time.sleep): Audited(time.sleep, WAIT)}
+    for module in (os.path, os, sys.modules[os.name], select):
+        for name, value in vars(module).items():
             if type(value) is BuiltinFunctionType and not name.startswith(_COMPUTING):
-                looks = module is os.path or name in _LOOKING
-                setattr(
-                    module, name, Audited(value, LOOK if looks else f"{module.__name__}.{name}")
+                event = (
+                    LOOK if module is os.path or name in _LOOKING else f"{module.__name__}.{name}"
                 )
-    vars(time)["sleep"] = Audited(time.sleep, WAIT)
+                gates.setdefault(id(value), Audited(value, event))
+    # A module that Python loads as it starts may hold one already, as pathlib does before 3.11.
+    for module in list(sys.modules.values()):
+        classes = [each for each in vars(module).values() if type(each) is type]
+        for holder in (module, *classes):
+            for name in [name for name, value in vars(holder).items() if id(value) in gates]:
+                setattr(holder, name, gates[id(vars(holder)[name])])
     install_for_threads()
 
 

@@ -65,7 +65,7 @@ def test_the_script(site, tmp_path):
 def test_settings(site, title):
     settings = {}
     exec(RECIPES[title], {}, settings)
-    options = {"start_urls": site.pages(40), "pause": 0.05, "OFFPARSE_MIN_SIZE": None}
+    options = {"start_urls": site.pages(150), "pause": 0.02, "OFFPARSE_MIN_SIZE": None}
     ours = like_stock(Paced, "auto", **options, **settings)
     assert "process" in ours.places()
     assert 0 < ours.stats["offparse/workers/started"] <= settings["OFFPARSE_WORKERS"]

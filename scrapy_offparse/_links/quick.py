@@ -35,6 +35,7 @@ class _Shortcut(Audited):
 
 
 def install() -> None:
+    http.parses_bytes()  # its trial must meet Scrapy's own
     for cls, name, quick in (
         (LinkExtractor, "extract_links", _extract_links),
         (HtmlResponse, "selector", _selector),

@@ -73,7 +73,7 @@ def test_a_set_that_a_worker_makes_keeps_its_order(crawls):
 @pytest.mark.parametrize(
     "case",
     [
-        *("marker_in_a_table", "set_popped", "set_read_after_an_edit"),
+        *("marker_in_a_table", "set_popped", "set_subtracted", "set_read_after_an_edit"),
         *("lossy_library", "marker_from_a_table"),
     ],
 )

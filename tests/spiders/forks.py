@@ -278,9 +278,11 @@ class Deprived(scrapy.Spider):
         channel.send = send
 
     def lack_memory_to_receive(self):
+        kind = self.message.encode()
+
         def receive(pipe, receive=channel.receive):
             parts = receive(pipe)
-            return fail(MemoryError())() if parts[0] == self.message.encode() else parts
+            return fail(MemoryError())() if parts[0] == kind else parts
 
         channel.receive = receive
 

@@ -19,7 +19,7 @@ def test_causes_in_the_code_share_a_stat_and_the_others_have_their_own(cause):
 def test_only_what_is_no_fault_of_marked_code_is_no_error():
     excused = {cause for cause in Cause if Reason(cause).is_no_error}
     assert excused - {Cause.CONFLICT, Cause.STARTING} == {
-        *(Cause.ORDER, Cause.NEEDS_HOOKS, Cause.LIMIT),
+        *(Cause.ORDER, Cause.NEEDS_HOOKS, Cause.LIMIT, Cause.GLOBAL),
         *(Cause.FIRST_USE, Cause.STALE, Cause.INTERNAL),
     }
 

@@ -61,6 +61,7 @@ _DERIVED = {
         "_b32tab2",
         "_b32rev",
     },
+    "w3lib.url": {"_token", "_quoted_string"},  # parts of a pattern, in the order of a set
     "uuid": {"_generate_time_safe"},  # which a worker does without
     "attr._compat": {"repr_context"},
     "attr._make": {"cls_counter"},

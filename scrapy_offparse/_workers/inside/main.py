@@ -183,7 +183,8 @@ class _Server:
             if not isinstance(error, OSError | MemoryError):  # which the pool reports
                 stderr = self._descriptors.stderr if self._descriptors else 2
                 os.write(stderr, traceback.format_exc().encode(errors="backslashreplace"))
-        os._exit(channel.OUR_FAULT)
+        finally:
+            os._exit(channel.OUR_FAULT)
 
     def _own_memory(self, *, is_due: bool) -> int:
         """Reading it takes a while, and unless the peak has risen it has set no record."""

@@ -31,8 +31,6 @@ _LOOKING = (
     # These go on to events of their own.
     *("shutil.copy", "shutil.move", "shutil.make_archive", "shutil.unpack_archive"),
 )
-HARMLESS_EVENTS = _COMPUTING + _LOOKING
-"""Audit events that change nothing outside the process. Any other counts as an effect."""
 WORDS = {
     "open": "writes a file",
     "os.mkdir": "makes a folder",

@@ -113,6 +113,7 @@ class Copies(Laps):
         self.columns = sparse(f"column {n}" for n in range(20))
         self.order = list(self.columns)
         self.edited, self.popped, self.read_again = (sparse([64, 1, 32]) for _ in range(3))
+        self.subtracted = sparse([64, 1, 32])
         self.prices = dict.fromkeys(range(300), UNKNOWN)
         self.notes = dict.fromkeys(range(300), MARKERS["text"])
         self.groups = defaultdict(set, a={0})
@@ -175,7 +176,12 @@ class Copies(Laps):
     def case_set_edited(self, response):
         edited = self.edited
         edited.update([1025, 513])
-        edited -= {32}
+        edited.discard(32)
+        yield told(response)
+
+    def case_set_subtracted(self, response):
+        subtracted = self.subtracted
+        subtracted -= {32}
         yield told(response)
 
     def case_set_in_a_table(self, response):
