@@ -53,7 +53,7 @@ _HARMLESS = {
 }
 _READ, _PREAD, _LSEEK, _IOCTL = (0, 63), (17, 67), (8, 62), (16, 29)
 _MMAP, _FUTEX, _TGKILL, _TKILL, _PRLIMIT = (9, 222), (202, 98), (234, 131), (200, 130), (302, 261)
-_SECCOMP = (317, 277)
+_SECCOMP, _PRCTL = (317, 277), (157, 167)
 _WORDS = {
     "reads from an open file": (_READ, _PREAD, _LSEEK, (19, 65), (5, 80)),
     "looks at a file or folder": ((4, 79), (6, 79), (262, 79), (332, 291), (21, 48), (89, 78)),
@@ -69,7 +69,7 @@ _ALLOW, _TRAP = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x30000)
 _Instruction = tuple[int, int, int, int]
 
 _MAP_ANONYMOUS, _FUTEX_COMMAND, _FUTEX_WAKE = 0x20, 0x7F, 1
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_GET_NAME, _PR_SET_NO_NEW_PRIVS = 16, 38
 _SET_MODE_FILTER = _FOR_ALL_THREADS = 1
 _SA_SIGINFO, _SYSCALL_FIELD = 4, 6
 
@@ -122,6 +122,7 @@ def _filter(descriptors: list[int]) -> list[_Instruction]:
         _allow_if(_TGKILL, 0, pid),
         _allow_if(_TKILL, 0, pid),
         _allow_if(_PRLIMIT, 0, 0),
+        _allow_if(_PRCTL, 0, _PR_GET_NAME),
     ]
     if platform.machine() == "x86_64":
         rules += [_allow_if((number, number), 5, PASSWORD) for number in CALLS]

@@ -18,7 +18,7 @@ from scrapy_offparse import _tuning
 from scrapy_offparse._compat import http
 from scrapy_offparse._guards.code.reach import Reach
 from scrapy_offparse._guards.output import stat_calls
-from scrapy_offparse._guards.state.places import ABSENT
+from scrapy_offparse._guards.state.places import ABSENT, module_in
 from scrapy_offparse._guards.stopping import NeedsReactor
 from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
 from scrapy_offparse._stats import logger, printable
@@ -85,9 +85,6 @@ class Trip:
             refused = self._guarded("checking", partial(objection, self.reads.reach, report))
         if refused and report.acted:
             refused = Refused(refused.reason._replace(cause=Cause.CANNOT_COMMIT))
-        elif not refused and report.wrote and self.reads.reach.acts_unseen:
-            detail = "changes shared state, and may also act beyond the process"
-            refused = Refused(Reason(Cause.CANNOT_COMMIT, detail))
         return refused and self._turn_down(refused)
 
     def _has_missed(self, report: Report | Refused) -> bool:
@@ -186,6 +183,8 @@ class Trip:
             value = vars(sys.modules[owner]).get(name, ABSENT)
             is_its_name = getattr(value, "__qualname__", None) == name
             return pickling.pack(self.client.side, value, defines=is_its_name and value).data
+        if self.client.is_marked and (module := module_in(owner)) and module not in sys.modules:
+            return None  # only its worker has imported that
         shared += self.cache.more((owner, name), reads, is_code=topic is Topic.CODE)
         digests = self.cache.digests_beyond(reads)
         # What it was sent may have to point into that code's globals. Marked work can't start over.
@@ -237,7 +236,7 @@ class Trip:
         ):
             return Refused(Reason(Cause.LIMIT, "makes a stats call that may fail"))
         module = client.libraries.difference(self.job.group, report.libraries)
-        if not module or report.acted or self.reads.reach.acts_unseen:
+        if not module or report.acted:
             return None
         detail = f"uses {module}, whose state is not the same in a worker"
         return Refused(Reason(Cause.STALE, detail))

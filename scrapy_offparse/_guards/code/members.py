@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import dis
 import gc
 from collections.abc import Iterator
 from itertools import pairwise
-from types import FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from scrapy_offparse._guards.code import origins
 
 _NOT_AT_RUN_TIME = ("__del__", "__init_subclass__", "__annotate__", "__annotate_func__")
 _OF_A_MODEL = ("__pydantic_fields__", "__fields__", "__private_attributes__")
-_MOST_OBJECTS = 5000
+_OF_FIELDS = (*_OF_A_MODEL, "__dataclass_fields__")
+# Python and the makers of classes set these, some of them only on first use.
+_OF_MACHINERY = (
+    *("__abstract", "__annot", "__attrs", "__class", "__conditional", "__config", "__dataclass"),
+    *("__doc", "__fields", "__firstline", "__impl", "__match", "__module", "__non_", "__orig"),
+    *("__param", "__private", "__protocol", "__provi", "__pydantic", "__signature", "__slot"),
+    *("__static", "__type_params", "__valid"),
+)
 _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -35,21 +43,36 @@ def functions_of(member: Any) -> list[FunctionType]:
     return found
 
 
-def hidden_code(cls: type) -> Iterator[Any]:
-    """What a class calls but keeps out of reach, as pydantic does its validators and factories."""
-    for fields in filter(lambda each: type(each) is dict, map(vars(cls).get, _OF_A_MODEL)):
-        yield from (getattr(field, "default_factory", None) for field in fields.values())  # type: ignore[union-attr]
-    pending = [m for name, m in vars(cls).items() if name.startswith("__") and not callable(m)]
+def out_of_sight(cls: type) -> list[Any]:
+    """What a class keeps under special names, as pydantic does its validators and factories."""
+    special = {n: m for n, m in vars(cls).items() if is_special(n) and not is_code(m)}
+    tables = (special[name] for name in _OF_FIELDS if type(special.get(name)) is dict)
+    fields = [field for table in tables for field in table.values()]
+    return [
+        *(getattr(field, "default_factory", None) for field in fields),
+        *(field.metadata for field in fields if isinstance(field, dataclasses.Field)),
+        *(member for name, member in special.items() if not name.startswith(_OF_MACHINERY)),
+        *users_code_in(list(special.values())),
+    ]
+
+
+def users_code_in(pending: list[Any]) -> Iterator[Any]:
+    """The functions and classes that some objects of a library lead to."""
     seen: set[int] = set()
-    while pending and len(seen) < _MOST_OBJECTS:
+    while pending:
         value = pending.pop()
         if isinstance(value, FunctionType):
             is_users = origins.home_of(value) and origins.is_user_function(value)
             if is_users and value.__name__ not in _NOT_AT_RUN_TIME:
                 yield value
-        elif id(value) not in seen and not isinstance(value, type | ModuleType):
+        elif isinstance(value, type):
+            if origins.is_user_module(str(value.__module__)):
+                yield value
+        elif id(value) not in seen and not isinstance(value, ModuleType | FrameType):
             seen.add(id(value))
-            pending += gc.get_referents(value)
+            pending += (
+                () if type(value) is dict and "__spec__" in value else gc.get_referents(value)
+            )
 
 
 def is_model(cls: type) -> bool:

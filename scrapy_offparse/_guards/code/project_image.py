@@ -30,6 +30,7 @@ from scrapy_offparse._guards.state.places import ABSENT, Place, module_in, of_cl
 
 # In a larger table, a string is not told from its copy.
 _MOST_ATOMS = 256
+_OF_A_CACHE = ("cache_parameters", "__annotations__", "__annotate__")
 _STATELESS = ("typing", "types")
 # They keep a log of errors, and nothing else that marked work could come to depend on.
 _LXML_TOOLS = (etree.XMLParser, etree.HTMLParser, etree.XSLT)
@@ -48,7 +49,10 @@ class ProjectImage(LibraryImage):
         forks: bool,
         is_marked: bool,
     ) -> None:
-        """The owners' ``classes`` are not entered, since each of their members is a place."""
+        """The owners' ``classes`` are not entered, since each of their members is a place.
+
+        ``members_of`` is ``vars`` but in a worker, where those members are guarded.
+        """
         super().__init__(set(classes.values()), forks=forks)
         self.holders, self._members_of, self.is_marked = classes, members_of, is_marked
         self.digests: dict[Place, bytes] = {}
@@ -105,7 +109,7 @@ class ProjectImage(LibraryImage):
         else:
             self.probes.append(partial(tuple, namespace))
             self._tokens.append(sorted(n for n in namespace if not members.is_special(n)))
-            self._add([self.holders[place[0]]])
+            self._add([cls := self.holders[place[0]], type(cls)])
         self.digests[place] = self._walk(is_unknown=True)
 
     def _add(self, values: Iterable[Any]) -> None:
@@ -122,6 +126,8 @@ class ProjectImage(LibraryImage):
             self.handle = "a lock"
         elif cls is dict and "__spec__" in value:
             self.handle = "a module's globals"
+        elif self.is_marked and cls is _thread._local:  # each thread has its own in any case
+            return
         elif way := way_into(cls, True)[1]:
             super()._enter(value)
             # What is read as a whole may be of a subclass that has attributes too.
@@ -161,11 +167,14 @@ class ProjectImage(LibraryImage):
         if origins.is_library_code(function):
             self._tokens += function.__module__, function.__qualname__
             return self.modules.add(function.__module__)
-        self._add([function.__wrapped__])
-        if not self.is_marked:  # which may cache a connection or a model for itself
-            self.has_cache = True
+        attributes = vars(function)
+        self.objects.append(attributes)
+        self._add(value for name, value in attributes.items() if name not in _OF_A_CACHE)
+        self.has_cache = True
+        self._add(part for pair in runtime.cached_results(function).items() for part in pair)
+        # Marked work may cache a connection or a model for itself.
+        if not self.is_marked or self._members_of is vars:
             self.probes.append(lambda: list(map(id, runtime.cached_results(function).values())))
-            self._add(part for pair in runtime.cached_results(function).items() for part in pair)
 
     def _class(self, cls: type) -> None:
         self._tokens += module_of(cls), cls.__qualname__
@@ -175,7 +184,7 @@ class ProjectImage(LibraryImage):
             self.modules.add(module_of(cls))
         else:
             self._names(runtime.dict_of(cls), module_of(cls))
-            self._add([*cls.__bases__, type(cls), *members.hidden_code(cls)])
+            self._add([*cls.__bases__, type(cls), *members.out_of_sight(cls)])
             data = (name for name, member in vars(cls).items() if not members.is_code(member))
             self.class_data.update((of_class(cls), name) for name in data if name[:2] != "__")
             self._tokens.append(origins.defaults_of(cls) if members.is_model(cls) else None)
@@ -183,11 +192,13 @@ class ProjectImage(LibraryImage):
     def _instance(self, value: Any) -> None:
         cls: type = type(value)
         # Marked work may keep a session's connections, which its pickle leaves out.
-        is_opaque = self.is_marked and kind_of(cls) is Kind.OPAQUE and origins.is_library_code(cls)
+        is_opaque = self.is_marked and kind_of(cls) is Kind.OPAQUE
         if is_opaque or _has_compiled_fields(cls):
             self._opaque(value)
+            self._add([cls])
         if module_of(cls).startswith("typing"):
             self._name(value)
+            self._add(members.users_code_in([value]))
         elif value is not os.environ and not is_opaque:
             self._fields(value)
 
@@ -197,6 +208,7 @@ class ProjectImage(LibraryImage):
         self.modules.add(module_of(cls))
         is_stateless = cls is object or module_of(cls) in _STATELESS or hasattr(cls, "__get__")
         if is_stateless or (self.is_marked and isinstance(value, _LXML_TOOLS)):
+            self._add(members.users_code_in([value]) if module_of(cls) in _STATELESS else ())
             return self._name(value)
         try:
             self._tokens.append(pickle.dumps(value))

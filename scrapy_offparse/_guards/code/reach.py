@@ -62,6 +62,13 @@ class Reach:
             if entry.__self__ is owner:
                 self._add_attribute(label, getattr(entry, "__name__", ""), Use.CALL)
 
+    def add_methods(self) -> None:
+        """For marked work that finds them by name. By then it may be too late to stop it."""
+        for label, cls in places.classes_of(self._owners).items():
+            for name, member in vars(cls).items():
+                if members.is_code(member) and not members.is_special(name):
+                    self.add([(label, name)])
+
     def add_found(self, found: Iterable[Any]) -> Reason | None:
         """The functions, classes and names of modules that a pickle holds."""
         code, functions, modules = [], [], set()

@@ -18,7 +18,7 @@ import sys
 import threading
 import types
 import weakref
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -271,6 +271,8 @@ class LibraryImage:
             if not self.forks and not self._is_exact:
                 pairs.sort(key=lambda pair: _order(pair[0]))
         self._add(itertools.chain.from_iterable(pairs))
+        if isinstance(value, defaultdict):
+            self._add([value.default_factory])
         self._fields(value)
 
     def _set(self, value: Any) -> None:
@@ -337,6 +339,8 @@ class LibraryImage:
         if cls.__flags__ & _IMMUTABLE_TYPE and not cls.__dictoffset__:
             return
         module = module_of(cls)
+        if self._is_exact and module.partition(".")[0] in sys.stdlib_module_names:
+            module = ""  # the project names a namespace's attributes, "cache" or not
         self._add([cls])
         self.objects += [value] * (not isinstance(value, dict))
         if cls.__dictoffset__ and member_of(cls, "__dict__"):

@@ -51,7 +51,9 @@ _CHANGING: tuple[tuple[Any, Reader], ...] = (
 _CHANGING_BY_NAME: dict[str, Reader] = {
     "numpy.random.mtrand.RandomState": lambda each: repr(each.get_state(legacy=False)),
     "numpy.random._generator.Generator": lambda each: repr(each.bit_generator.state),
-    "numpy.ndarray": lambda each: each.tolist() if each.dtype.hasobject else each.tobytes(),
+    "numpy.ndarray": lambda each: (
+        (each.shape, each.dtype.str, each.tolist() if each.dtype.hasobject else each.tobytes())
+    ),
 }
 _DIALECT = ("delimiter", "doublequote", "escapechar", "lineterminator", "quotechar", "quoting")
 _FIXED: tuple[tuple[Any, Reader], ...] = (

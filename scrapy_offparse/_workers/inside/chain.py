@@ -98,6 +98,7 @@ class StageChain:
         transaction, report, trace = self._side.transaction, self._report, self.trace
         recorded, read_ahead = self._side.recording.outputs, self._call.intake.read_ahead
         looks_back = is_last and (report.lazy or bool(self._side.steps))
+        in_step_from = read_ahead * (self._side.has_loop and not self._call.has_hooks_behind)
         while True:
             # By now the pipelines have had that one. The journal refers to it once.
             if looks_back and len(recorded) >= read_ahead and is_data(recorded[-read_ahead]):
@@ -109,6 +110,10 @@ class StageChain:
             if not report.outputs and (report.lazy or self._side.steps):
                 with self.without_depth(), transaction.aside:
                     transaction.note_first_output()
+            elif type(box[0]) is not Draft and report.outputs >= in_step_from:
+                # Code on the reactor runs here, and would see a global that is put back later.
+                with transaction.aside:
+                    self._side.check_project()
             if trace:
                 with transaction.aside:
                     trace.add_output(box[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import logging
 import random
 import sys
@@ -60,6 +61,7 @@ class Runner:
         vars(uuid)["_generate_time_safe"] = None
         requests.part_from_the_crawl(self.side.fixture("crawler"))
         http.parses_bytes()  # its trial is no part of a job
+        ast.unparse(ast.Pass())  # which imports on first use, and a sealed worker can't
         with _unlogged():  # the crawling process has warned already
             extraction.scrapy_is_known()
         if self.side.is_quick:
@@ -113,7 +115,7 @@ class Runner:
                 side.forget_values(key)
             side.begin()
             quick.forget_page()
-        if self.effects.happened:  # so it must not run again
+        if self.is_marked and (self.effects.happened or self._finder.acted_unseen):  # never twice
             refusal = refusal._replace(reason=refusal.reason._replace(cause=Cause.CANNOT_COMMIT))
         return refusal._replace(whole=whole), b""
 
@@ -153,6 +155,7 @@ class Runner:
         self._process_state.start(side.process_state)
         self.effects.thread.runs_jobs = True
         self.capture.start()
+        self.effects.happened = side.acts_unseen
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),

@@ -13,6 +13,7 @@ import zoneinfo
 from typing import Any
 
 from scrapy_offparse import _gates
+from scrapy_offparse._compat import installed_files
 from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
@@ -79,6 +80,8 @@ class Effects:
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_COMPUTING):
             return self._harmless.add(event)
+        if sys._getframe(2).f_globals is vars(installed_files):  # which is serving a read
+            return
         only_looks = event.startswith(_LOOKING) or (event == "open" and only_reads(*args))
         if module := imports.is_importing():
             if event in _NOT_AT_IMPORT and not only_looks and not _is_a_library_importing():

@@ -45,6 +45,7 @@ class WorkerEnd(rebuild.PipeEnd):
         self, setup: Setup, ask: Callable[[bytes], list[bytes]], inherited: Mapping[str, Any]
     ) -> None:
         self.is_marked, self.is_quick = setup.is_marked, setup.makes_rows and not setup.is_marked
+        self.has_loop = setup.has_loop
         self.is_spoilt = False
         """Whether a job has left something behind that ends only with the process."""
         self.store = Store()
@@ -68,11 +69,11 @@ class WorkerEnd(rebuild.PipeEnd):
 
     def begin(self) -> None:
         """Drop what was the last job's alone."""
-        self.transaction = Transaction(self.watch, self._check_project)
+        self.transaction = Transaction(self.watch, self.check_project)
         self.recording = Recording()
         self.makes_drafts = True
         self._images: list[ProjectImage] = []
-        self._outline = Outline({}, frozenset(), (), frozenset())
+        self._outline = Outline({}, frozenset(), (), frozenset(), False)
 
     def outline(self, key: bytes) -> Outline:
         return _loaded(self.store.data(key))  # type: ignore[no-any-return]
@@ -127,6 +128,10 @@ class WorkerEnd(rebuild.PipeEnd):
         for each in parcel.objects.values() if self.is_marked else ():
             if hasattr(type(each), "__del__") and type(each).__module__ != "_io":
                 self._immortal.append(each)
+
+    @property
+    def acts_unseen(self) -> bool:
+        return self._outline.acts_unseen
 
     @property
     def process_state(self) -> dict[str, Any]:
@@ -196,7 +201,7 @@ class WorkerEnd(rebuild.PipeEnd):
         self.is_spoilt |= bool(place)
         return place
 
-    def _check_project(self) -> None:
+    def check_project(self) -> None:
         if place := self.project_change():
             refuse(Cause.GLOBAL, f"changes {describe(place)}", about=place[1])
 

@@ -37,6 +37,7 @@ from scrapy_offparse._workers.wire.messages import (
 from scrapy_offparse._workers.wire.pickling import CannotCopy, Nameless, Parcel
 
 _LARGEST = 32 << 20
+_BY_NAME = frozenset({"getattr", "attrgetter", "methodcaller"})
 _numbers = count()
 
 
@@ -154,6 +155,8 @@ class Snapshots:
         self.reach.data.update(dict.fromkeys([(PROCESS_STATE, ""), (STAGES, self.key.decode())]))
         for entry in self._entries:
             self.reach.add_entry(entry)
+        if self._blank.is_marked and self.reach.mentions(_BY_NAME):
+            self.reach.add_methods()
         for place in self._asked_for:
             self.reach.add([place])
 
@@ -168,7 +171,9 @@ class Snapshots:
         attributes = frozenset((label, n) for label, each in owners.items() for n in vars(each))
         if not self._outline or self._outline[0].attributes != attributes:
             modules = frozenset(self.reach.modules)
-            outline = Outline(self._image.digests, modules, tuple(owners), attributes)
+            outline = Outline(
+                self._image.digests, modules, tuple(owners), attributes, self.reach.acts_unseen
+            )
             self._outline = outline, Shared(self.key, [plain.dumps(outline)])
             if logger.isEnabledFor(logging.DEBUG):
                 logger.debug("%s is sent %s.", self.name, ", ".join(map(_in_words, self._chain)))

@@ -74,6 +74,8 @@ class Outline(NamedTuple):
     owners: tuple[str, ...]
     attributes: frozenset[Place]
     """Those that the owners have."""
+    acts_unseen: bool
+    """Whether marked work may have an effect that no guard notices."""
 
 
 class Call(NamedTuple):

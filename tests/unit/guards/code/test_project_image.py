@@ -10,7 +10,8 @@ from scrapy_offparse._guards.state.places import of_module
 
 HEAD = """
 import asyncio, collections, contextlib, csv, functools, io, logging, random, sqlite3, sys, types
-import weakref, zlib
+import typing, weakref, zlib
+from dataclasses import field, make_dataclass
 import pydantic, scrapy
 from lxml import etree
 
@@ -32,6 +33,14 @@ CHANGES = [
     ("logging.getLogger('a')", "X = logging.getLogger('b')"),
     ("logging.LoggerAdapter(logging.root, {})", "X.extra['a'] = 1"),
     ("types.SimpleNamespace()", "X.a = 1"),
+    ("types.SimpleNamespace(cache={})", "X.cache[1] = 1"),
+    ("collections.defaultdict(holding(KEPT))", "KEPT.append(2)"),
+    ("type('Rates', (), {'__rate__': 1})", "X.__rate__ = 2"),
+    ("pydantic.create_model('Outer', inner=(Model, None))", "Model.seen = 1"),
+    ("typing.Annotated[int, pydantic.AfterValidator(holding(KEPT))]", "KEPT.append(2)"),
+    ("list[Rng]", "Rng.seen = 1"),
+    ("make_dataclass('Row', [('a', int, field(metadata={'map': KEPT}))])", "KEPT.append(2)"),
+    ("functools.cache(lambda n: n)", "X.calls = 1"),
     ("asyncio.Queue()", "X.put_nowait(1)"),
     ("scrapy.settings.Settings()", "X.set('BOT_NAME', 'a')"),
     ("Rng(1)", "X.random()"),
