@@ -101,8 +101,8 @@ class Holdings:
 
     def close_spider(self):
         self.ends.set()
-        for thread in self.threads:
-            thread.join()
+        while self.threads:  # from Python 3.14 on, a thread object keeps its context
+            self.threads.pop().join()
         self.database.commit()
         self.database.close()
         self.file.close()
