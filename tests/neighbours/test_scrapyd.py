@@ -43,7 +43,7 @@ def test_a_cancelled_job_leaves_no_worker(example, tmp_path, port, pool):
         log = home / "logs" / "example" / spider / f"{job['jobid']}.log"
         wait_until(lambda: log.exists() and log.read_text().count("Scraped from") > 9)
         family = psutil.Process(scrapyd.pid).children(recursive=True)
-        assert len(family) == (1 if pool == "thread" else 3)
+        assert len(family) == (2 if pool == "thread" else 4)  # with the crawl and its shop
         call("POST", "cancel", data={**project, "job": job["jobid"]})
         wait_until(lambda: call("GET", "listjobs", params=project)["finished"])
         wait_until(lambda: all(map(is_gone, family)), seconds=2)
