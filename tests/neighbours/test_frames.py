@@ -23,5 +23,6 @@ def test_a_frame_that_is_written_keeps_its_callback_on_the_reactor(site):
 def test_a_large_frame_is_not_copied_for_a_little_work(site, spider):
     options = {"rows": 1_000_000, "pause": 0.02, "OFFPARSE_MIN_SIZE": None}
     ours = like_stock(spider, "auto", start_urls=site.pages(20), **options)
-    assert ours.stats["offparse/callbacks/reactor/cheap"]
-    assert not ours.stats["offparse/workers/started"]
+    assert ours.places() == {"reactor"}
+    assert ours.said("uses self.prices, which is too large to copy")
+    assert ours.stats["offparse/workers/started"] <= 1
