@@ -12,7 +12,7 @@ import redis
 
 from tests.crawling import crawl, python, unordered, wait_until
 from tests.neighbours.conftest import program
-from tests.spiders.common import Titles
+from tests.spiders.faults import Leaky
 
 
 @contextmanager
@@ -92,7 +92,7 @@ def test_every_item_comes_exactly_once(example, server, port, pool, stop_one):
 
 def test_workers_that_come_and_go_leave_a_connection_alone(site, server, port):
     ours = crawl(
-        Titles,
+        Leaky,
         "process",
         start_urls=site.pages(6),
         ITEM_PIPELINES={"tests.neighbours.spiders.Queued": 100},
