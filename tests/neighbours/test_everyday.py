@@ -9,8 +9,8 @@ from tests.neighbours.everyday import Popular
 
 @pytest.mark.parametrize("forks", [True] * FORKS + [False])
 def test_they_stay_in_workers(site, forks):
-    # Each process that loads tldextract's table locks a file for it, which a worker may not.
-    cases = [case for case in Popular.cases() if forks or case != "tldextract"]
+    # A fresh interpreter would have to lock tldextract's table, or look for the time zone's files.
+    cases = [case for case in Popular.cases() if forks or case not in ("tldextract", "dateparser")]
     options = {"only": cases, "FORKS": forks, "OFFPARSE_WORKERS": 1}
     crawls = beside_stock(Popular, "auto", start_urls=site.pages(2), **options)
     places = {case: places_of(crawls, case, lap=Popular.laps) for case in cases}
