@@ -50,9 +50,7 @@ class Attempts:
             if attempt:
                 self._start_over()
             self._libraries.prepare(usage, _names(known) | runner.side.outline(key).modules)
-            running = self._libraries.running(
-                is_marked=runner.is_marked, is_profiled=is_profiled and not is_repeat
-            )
+            running = self._libraries.running(is_profiled=is_profiled and not is_repeat)
             report, data = runner.run(key, chain, call, body, running, bool(is_repeat))
             if isinstance(report, Refused) and report.reason == library_use.UNGUARDED:
                 continue

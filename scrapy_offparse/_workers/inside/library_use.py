@@ -88,9 +88,9 @@ class Libraries:
         self._unarmed.add(module)
 
     @contextmanager
-    def running(self, *, is_marked: bool, is_profiled: bool) -> Iterator[None]:
+    def running(self, *, is_profiled: bool) -> Iterator[None]:
         """Around the user's code, once all that it is sent has been loaded."""
-        if not is_marked and len(self._met) != len(sys.modules):
+        if len(self._met) != len(sys.modules):
             refuse(*UNGUARDED)
         with self._profiling() if is_profiled else nullcontext():
             yield
