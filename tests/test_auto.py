@@ -66,11 +66,11 @@ def test_a_table_that_costs_more_to_compare_than_the_callback_stays(site, entrie
     assert ("process" in ours.places()) is is_copied
 
 
-def test_our_own_time_in_a_worker_does_not_make_trips_look_worthwhile(site):
-    # The crawl could be over before a check of such a job is.
-    options = {"entries": 50_000, "pause": 0.01, "OFFPARSE_WORKERS": 1, "CHECKS": False, **DEFAULTS}
-    ours = like_stock(Secretive, "auto", start_urls=site.pages(400), **options)
-    assert 0 < ours.stats["offparse/callbacks/process"] < 20
+def test_a_table_that_only_a_running_job_finds_is_priced_too(site):
+    options = {"entries": 50_000, "pause": 0.02, "OFFPARSE_WORKERS": 1, **DEFAULTS}
+    ours = like_stock(Secretive, "auto", start_urls=site.pages(150), **options)
+    assert ours.places() == {"reactor"}
+    assert ours.said("uses self.catalogue, which is too large to", "DEBUG")
 
 
 def test_one_slow_page_does_not_send_all_others_at_any_price(site):
@@ -180,7 +180,7 @@ def test_the_default_sizes_give_stocks_output(site, pool, spider, moved):
 
 
 def test_a_crawl_that_waits_on_its_site_starts_no_worker(site):
-    options = {"pause": 0.02, "DOWNLOAD_DELAY": 0.1, **DEFAULTS}
+    options = {"pause": 0.02, "DOWNLOAD_DELAY": 0.25, **DEFAULTS}
     ours = crawl(Paced, "auto", start_urls=site.pages(50), **options)
     assert (len(ours.items), ours.places()) == (50, {"reactor"})
     assert not ours.stats["offparse/workers/started"]

@@ -23,6 +23,8 @@ _SAMPLE, _DEPTH, _MOST_VISITS = 16, 12, 2000
 _BYTES_LIKE_AN_ENTRY, _FEW_ENTRIES = 256, 10_000
 # An array is pickled to be sent, to be watched, and to be checked.
 _PICKLES_OF_AN_ARRAY = 3
+# A value that is compared whole has each of its objects numbered and watched, as well as pickled.
+_COPIES_TO_WATCH = 8
 
 
 @dataclass
@@ -42,8 +44,9 @@ class Limits:
         is_flat = (
             not is_sent and type(value) is dict and entries == len(value) and memory.view_of(value)
         )
-        most = self.copied if is_mirrored or is_flat else min(self.copied, self.compared)
-        step = "copy" if most == self.copied else "compare for each page"
+        is_plain = is_mirrored or is_flat
+        most = self.copied if is_plain else min(self.copied / _COPIES_TO_WATCH, self.compared)
+        step = "compare for each page" if most == self.compared else "copy"
         reason = Reason(Cause.TOO_LARGE, f"uses {label}, which is too large to {step}")
         return reason if entries > max(most, _FEW_ENTRIES) else None
 
