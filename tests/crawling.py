@@ -16,6 +16,7 @@ import scrapy
 
 ROOT = Path(__file__).parent.parent
 OFFLINE = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
+OFFLINE["EVENT_LOOP_LAG_THRESHOLD"] = 0  # Scrapy would warn or not, as the machine is busy
 MIDDLEWARE = {"scrapy_offparse.OffloadMiddleware": 543}
 ADDON = {"scrapy_offparse.Addon": 500}
 GAIN = "The most to gain"
