@@ -288,7 +288,7 @@ def test_tags_that_a_callback_put_in_a_namespace():
         ("link_extractor.scan_tag", lambda tag: tag == "area"),
         ("link_extractor.scan_attr", lambda name: False),
         ("link_extractor.process_attr", str.upper),
-        ("link_extractor._process_links", lambda links: links[:1]),
+        ("link_extractor._deduplicate_if_needed", lambda links: links[:1]),
     ],
 )
 def test_an_attribute_changed_after_first_use_takes_effect(name, value):
