@@ -67,7 +67,9 @@ def test_the_stats_count_commits_and_conflicts(counts):
     conflicts = [item for case in MAY_CONFLICT for item in items_of(ours, case)]
     on_reactor = sum(ours.place(item["at"]) == "reactor" for item in conflicts)
     assert ours.stats["offparse/state/conflicts"] == on_reactor
-    assert ours.stats["offparse/state/second_runs"] == again
+    # A callback that changes a global soon stops being sent, and then runs once for a page.
+    stopped = sum(len(items_of(ours, case)) - 1 for case in ("global", "counter"))
+    assert again - stopped <= ours.stats["offparse/state/second_runs"] <= again
 
 
 @pytest.fixture(scope="module")

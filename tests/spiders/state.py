@@ -218,7 +218,7 @@ class Writers(Cases):
 
     def case_global_number(self, response):
         global total
-        total += number(response)
+        total += number(response) + 1
         yield self.done(response)
 
     def case_other_module(self, response):

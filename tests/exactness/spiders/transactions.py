@@ -88,7 +88,7 @@ class Carries(Laps):
     def case_pydantic(self, response, product):
         product.heading = title(response)
         product.tags.append("new")
-        yield told(response, [product, sorted(product.model_fields_set)])
+        yield told(response, [product, product.model_fields_set == {"heading", "tags"}])
 
     def case_passed_on(self, response):
         response.meta["product"]["heading"] = title(response)
