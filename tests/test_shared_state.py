@@ -10,6 +10,7 @@ from tests.spiders.state import RARE_PAGE, DefaultFromImport, RareWriters, Reade
 PAGES = 12
 # One page at a time, so that no write meets another job.
 IN_TURN = {"CONCURRENT_REQUESTS": 1}
+with_forks = pytest.mark.skipif(not FORKS, reason="the spider's class gains an attribute")
 
 
 def of(result, case):
@@ -50,8 +51,6 @@ STAYING |= {
         "other_module",
     ]
 }
-if not FORKS:
-    STAYING["case_default_from_import"] = "state.Stamped, which is not the same in a worker"
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +72,14 @@ def test_state_ends_up_as_under_stock(writers):
     assert {**ours.output(), "requests": None} == {**stock.output(), "requests": None}
 
 
+@with_forks
 @pytest.mark.parametrize("case", [case for case in Writers.cases() if case not in STAYING])
 def test_a_callback_that_writes_runs_in_workers(writers, case):
     _, ours = writers
     assert "process" in ours.places(of(ours, case))
 
 
+@with_forks
 @pytest.mark.parametrize("case", STAYING)
 def test_a_callback_that_needs_the_reactor_runs_there_and_says_why_once(writers, case):
     _, ours = writers
@@ -126,6 +127,7 @@ def rare_writers(site):
     return like_stock(RareWriters, "process", start_urls=site.pages(PAGES), **IN_TURN)
 
 
+@with_forks
 @pytest.mark.parametrize("case", RareWriters.cases())
 def test_a_rare_write_costs_its_page_at_most(rare_writers, case):
     items = of(rare_writers, case)
@@ -142,16 +144,25 @@ def readers(site):
     return like_stock(Readers, "process", start_urls=site.pages(PAGES, of=99), argument="given")
 
 
+def test_a_class_that_has_gained_an_attribute_stays_where_workers_are_not_forked(site):
+    options = {"start_urls": site.pages(4, of=99), "argument": "given", "FORKS": False}
+    ours = like_stock(Readers, "process", **options)
+    assert ours.places() == {"reactor"}
+    assert ours.said("uses Readers.__dict__, which is not the same in a worker", "DEBUG")
+
+
 def test_a_cache_that_each_page_adds_to_is_state(readers):
     assert readers.places(of(readers, "case_pure_cache")) == {"reactor"}
 
 
+@with_forks
 @pytest.mark.parametrize("case", [case for case in Readers.cases() if case != "case_pure_cache"])
 def test_reading_keeps_a_callback_in_the_workers(readers, case):
     assert not readers.said(f"Readers.{case} ")
     assert "process" in readers.places(of(readers, case))
 
 
+@with_forks
 @pytest.mark.parametrize("case", ["case_constants", "case_lookup_tables"])
 def test_stateless_code_never_runs_on_the_reactor(readers, case):
     assert readers.places(of(readers, case)) == {"process"}

@@ -504,10 +504,10 @@ class Relay(Cases):
         self.table = TABLE.copy()
 
     async def start(self):
-        yield scrapy.Request(self.start_urls[0], self.write)
+        yield scrapy.Request(self.start_urls[0], self.change)
 
     @on_reactor
-    def write(self, response):
+    def change(self, response):
         self.token += 1
         self.history["pages"].append(number(response))
         self.table[0] = f"rewritten {self.token}"
@@ -517,7 +517,7 @@ class Relay(Cases):
         seen = [self.token, list(self.history["pages"]), self.table[0], len(self.stamps)]
         yield case_item(response, seen=seen)
         for url in self.start_urls[self.token :][:1]:
-            yield scrapy.Request(url, self.write)
+            yield scrapy.Request(url, self.change)
 
 
 class Stamper:
