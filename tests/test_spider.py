@@ -141,6 +141,7 @@ def test_a_tree_that_a_middleware_edited_stays_with_its_callback(site):
         start_urls=site.pages(6),
         DOWNLOADER_MIDDLEWARES={**MIDDLEWARE, **censor},
         stock_only={"DOWNLOADER_MIDDLEWARES": censor},
+        CONCURRENT_REQUESTS=1,  # or the edited pages might come first, and stop all others
     )
     assert ours.output() == stock.output()
     assert ours.places(item for item in ours.items if item["ad"]) == {"process"}
