@@ -237,7 +237,7 @@ class Dispatcher:
         history.trust.unchecked += 1
         costs = history.costs
         work = report.seconds / costs.slowdown
-        saved = self._spared(costs, work, report.requests * trip.call.fingerprint)
+        saved = self._spared(plan, costs, work, report.requests)
         overhead = max(0.0, job.worked - work) * job.is_warm
         price = account.price_of(trip.overhead + _tuning.scaled(_tuning.TRIP_UNMEASURED), overhead)
         reporter.timed(job.waited, job.worked, work)
@@ -249,9 +249,13 @@ class Dispatcher:
         if job.is_warm and saved < price:
             self._policy.review()
 
-    def _spared(self, costs: Costs, work: float, requests: int) -> float:
+    def _spared(self, plan: Plan, costs: Costs, work: float, requests: int) -> float:
         """Of a page's work, what a job spares the crawl beyond what the default pool would."""
-        sifted = requests * _tuning.scaled(_tuning.REQUEST) * (requests > _LEAST_WORTH_SIFTING)
+        sifted, callback = 0.0, plan.callback
+        is_sifted_anyway = (callback.crawls or callback.lists_sitemap) and not plan.has_hooks
+        is_worth_it = requests > _LEAST_WORTH_SIFTING and not is_sifted_anyway
+        if is_worth_it and self._delivery.is_unseen(past_hooks=plan.has_hooks):
+            sifted = requests * _tuning.scaled(_tuning.REQUEST)
         # On one CPU moving work gains nothing, though it still ends a stall.
         is_gain = self._account.cpus > 1 or work > _tuning.SLOW_PAGE
         return sifted + max(0.0, work - costs.in_thread) * is_gain
@@ -304,10 +308,7 @@ class Dispatcher:
         # A pipeline's first item may have had to wait for its tables.
         each_item = sum(stage.timings.mean for stage in plan.moved if stage.timings.count > 1)
         work = watch.seconds + costs.items * each_item + costs.in_hooks * plan.has_hooks
-        is_sifted_here = (callback.crawls or callback.lists_sitemap) and not plan.has_hooks
-        could_sift = watch.requests > _LEAST_WORTH_SIFTING and not is_sifted_here
-        could_sift = could_sift and self._delivery.is_unseen(past_hooks=plan.has_hooks)
-        spared = self._spared(costs, work + costs.in_thread, watch.requests * could_sift)
+        spared = self._spared(plan, costs, work + costs.in_thread, watch.requests)
         if reason.needs_reactor or reason.cause in (Cause.CONFLICT, Cause.ASYNC):
             self._reporter.losses[f"{callback.name} {reason}"] += watch.seconds
         self._policy.note_run(callback, size, spared, watch.outputs)

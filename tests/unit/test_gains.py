@@ -1,0 +1,23 @@
+"""A job is credited only with what the default pool would not have saved too."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from scrapy_offparse._stages import Callback
+from scrapy_offparse._workers.dispatcher import Dispatcher
+from scrapy_offparse._workers.history import Costs
+from scrapy_offparse._workers.project import Plan
+
+
+@pytest.mark.parametrize(
+    ("crawls", "is_unseen", "is_credited"),
+    [(False, True, True), (True, True, False), (False, False, False)],
+)
+def test_sifting_counts_where_only_a_job_would_do_it(crawls, is_unseen, is_credited):
+    dispatcher = SimpleNamespace(
+        _account=SimpleNamespace(cpus=2),
+        _delivery=SimpleNamespace(is_unseen=lambda past_hooks: is_unseen),
+    )
+    plan = Plan(Callback(print, print, "parse", "parse", crawls=crawls), (), 1)
+    assert (Dispatcher._spared(dispatcher, plan, Costs(), 0.01, 200) > 0.01) is is_credited
