@@ -197,7 +197,9 @@ def test_a_callback_that_costs_a_worker_each_time_is_soon_left_alone(site):
 def test_the_default_pool_sifts_a_rules_links_and_loads_no_worker_code(site, enabled_by):
     links = "".join(f"<a href='{url}'>Page</a>" for url in site.pages(10))
     listing = f"<title>Page 99</title>{links}<p>{'x' * 20_000}".encode()
-    options = {"start_urls": [site.serve(listing), site.serve(listing)], **SHIPPED, **enabled_by}
+    # Linked last, so that the filter has seen the other links by the time it comes.
+    first = listing + f"<a href='{site.serve(listing)}'>Again</a>".encode()
+    options = {"start_urls": [site.serve(first)], **SHIPPED, **enabled_by}
     ours = like_stock(Ruled, "thread", **options)
     assert ours.stats["offparse/requests/sifted"] > 0
     assert ours.stats["worker_modules"] == []
