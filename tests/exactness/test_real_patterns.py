@@ -69,7 +69,7 @@ def test_a_pipeline_that_needs_a_large_table_for_each_item_stays(site):
     options = {"OFFPARSE_MIN_SIZE": 1, "CHECKS": False, "pool": "process"}
     crawls = through(site, MixedIndexed, "LooksUpAlways", **options)
     assert places_of(crawls, "item", value=[7]) == REACTOR
-    assert crawls[1].said("uses LooksUpOnce.index, which is too large to compare for each page")
+    assert crawls[1].said("uses LooksUpOnce.index, which is too large to copy and compare")
 
 
 def test_a_callback_still_gets_its_own_large_table(site):

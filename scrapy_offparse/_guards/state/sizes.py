@@ -46,8 +46,7 @@ class Limits:
         )
         is_plain = is_mirrored or is_flat
         most = self.copied if is_plain else min(self.copied / _COPIES_TO_WATCH, self.compared)
-        step = "compare for each page" if most == self.compared else "copy"
-        reason = Reason(Cause.TOO_LARGE, f"uses {label}, which is too large to {step}")
+        reason = Reason(Cause.TOO_LARGE, f"uses {label}, which is too large to copy and compare")
         return reason if entries > max(most, _FEW_ENTRIES) else None
 
 

@@ -57,8 +57,8 @@ class Helpers(Laps):
 
 
 class Index:
-    def __init__(self):
-        self.entries = [{"code": n, "tags": [n]} for n in range(30_000)]
+    def __init__(self, size=30_000):
+        self.entries = [{"code": n, "tags": [n]} for n in range(size)]
 
     def find(self, code):
         return self.entries[code]["tags"]
@@ -68,7 +68,7 @@ class LooksUpOnce:
     index = None
 
     def open_spider(self):
-        LooksUpOnce.index = Index()
+        LooksUpOnce.index = Index(150_000)  # too large on any machine
         self.memo = {7: self.index.find(7)}
 
     def process_item(self, item):
