@@ -73,8 +73,8 @@ def test_a_table_that_only_a_running_job_finds_is_priced_too(site):
     assert ours.said("uses self.catalogue, which is too large to", "DEBUG")
 
 
-def test_one_slow_page_does_not_send_all_others_at_any_price(site):
-    options = {"entries": 100_000, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
+def test_a_slow_first_page_does_not_send_all_others(site):
+    options = {"entries": 100_000, "CONCURRENT_REQUESTS": 1, **DEFAULTS}
     ours = like_stock(SlowToStart, "auto", start_urls=site.pages(200), **options)
     assert ours.stats["offparse/callbacks/reactor/cheap"] > 140
 

@@ -8,8 +8,10 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from statistics import median_low
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from scrapy import Spider
@@ -19,6 +21,7 @@ from scrapy_offparse._guards.code import origins
 from scrapy_offparse._reasons import Cause, Reason
 
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque)
+_WRAPPERS = (BuiltinMethodType, MethodType, partial, MappingProxyType)
 _SAMPLE, _DEPTH, _MOST_VISITS = 16, 12, 2000
 _BYTES_LIKE_AN_ENTRY, _FEW_ENTRIES = 256, 10_000
 # An array is pickled to be sent, to be watched, and to be checked.
@@ -80,6 +83,12 @@ def _contents(value: Any) -> tuple[int, list[object]]:
         return size * _PICKLES_OF_AN_ARRAY, []
     if issubclass(cls, type) and origins.is_user_module(str(value.__module__)):
         return 0, list(vars(value).values())
+    if cls in _WRAPPERS:  # as in ``self.find = table.get``
+        return 0, gc.get_referents(value)
+    if cls is FunctionType:
+        enclosed = gc.get_referents(*value.__closure__ or ())
+        # A method that calls super() encloses its class, whose members are priced one by one.
+        return 0, [value.__defaults__, *(e for e in enclosed if not issubclass(type(e), type))]
     module = str(cls.__module__)
     is_entered = origins.is_user_module(module) or module.partition(".")[0] == "pandas"
     return 0, gc.get_referents(value) if is_entered and not issubclass(cls, type | Spider) else []

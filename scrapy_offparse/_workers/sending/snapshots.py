@@ -208,6 +208,8 @@ class Snapshots:
 
     def _form_of(self, place: Place, value: Any) -> Any:
         """Prices a value before it is copied."""
+        if place[0] == STAGES:  # their owners go by name
+            return value
         can_guard = place[0] in self._side.holders and place not in self.whole
         use = self.reach.use_of(place) if can_guard else Use.OTHER
         if type(value) in tables.NUMBERS and Use.ADD in use:

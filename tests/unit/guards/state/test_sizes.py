@@ -1,4 +1,6 @@
 from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
 
 import pytest
 from scrapy import Spider
@@ -33,6 +35,21 @@ def test_entries_count_at_every_depth():
 
 def test_a_table_inside_an_object_of_the_users_counts():
     assert entries_in([Catalog(rows(1000))]) == pytest.approx(6000, abs=5)
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda table: table.get,
+        lambda table: Catalog(table).__repr__,
+        lambda table: partial(dict.get, table),
+        lambda table: lambda key: table[key],
+        lambda table: lambda key, table=table: table[key],
+        MappingProxyType,
+    ],
+)
+def test_a_table_behind_a_function_or_a_view_counts(hide):
+    assert entries_in([hide(dict.fromkeys(range(5000)))]) == pytest.approx(5000, abs=5)
 
 
 def test_what_all_rows_share_counts_once():
