@@ -138,6 +138,8 @@ def part_named_in(warning):
 def output_without_our_warnings(result):
     output = result.output()
     output["stats"].pop("log_count/WARNING", None)
+    # A warning names its file, which may be in a copy of Scrapy.
+    output["logs"] = sorted(re.sub(r'"/[^"]*?/scrapy/', '"scrapy/', log) for log in output["logs"])
     warnings = [log[2] for log in result.logs if log[1] == "WARNING" and log[0] != "py.warnings"]
     return {**output, "warnings": sorted(w for w in warnings if w not in our_warnings(result))}
 
