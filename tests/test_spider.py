@@ -133,15 +133,19 @@ def test_marked_work_that_needs_the_reactor_is_an_error_that_names_the_cause(sit
         assert cause in errors[case]["text"]
 
 
-def test_a_tree_that_a_middleware_edited_stays_with_its_callback(site):
+@pytest.mark.parametrize("workers", [{}, {"FORKS": False}])
+def test_a_tree_that_a_middleware_edited_stays_with_its_callback(site, workers):
+    """The first page is an edited one, so a new worker has imported much and run nothing."""
     censor = {"tests.spiders.kinds.Censor": 500}
     stock, ours = beside_stock(
         kinds.Ads,
         "process",
-        start_urls=site.pages(6),
+        start_urls=site.pages(7)[1:],
         DOWNLOADER_MIDDLEWARES={**MIDDLEWARE, **censor},
         stock_only={"DOWNLOADER_MIDDLEWARES": censor},
         CONCURRENT_REQUESTS=1,  # or the edited pages might come first, and stop all others
+        OFFPARSE_WORKERS=1,
+        **workers,
     )
     assert ours.output() == stock.output()
     assert ours.places(item for item in ours.items if item["ad"]) == {"process"}

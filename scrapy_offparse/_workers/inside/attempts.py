@@ -54,6 +54,8 @@ class Attempts:
             report, data = runner.run(key, chain, call, body, running, bool(is_repeat))
             if isinstance(report, Refused) and report.reason == library_use.UNGUARDED:
                 continue
+            if not runner.has_begun:  # what its imports have touched is nothing that it runs
+                return [plain.dumps(report), b""]
             is_new, changed = self._libraries.review(usage)
             reason = self._use_of_a_handle(usage)
             if isinstance(report, Refused):

@@ -66,7 +66,7 @@ class Runner:
             extraction.scrapy_is_known()
         if self.side.is_quick:
             quick.install()
-        self.is_in_job = self._is_repeat = self._has_begun = False
+        self.is_in_job = self._is_repeat = self.has_begun = False
         self._loaded_at_last_job = -1
 
     def run(
@@ -91,7 +91,7 @@ class Runner:
         builtins.identified.clear()
         running.stage = None
         self.effects.happened = self.effects.sets_environment = self._finder.acted_unseen = False
-        self.is_in_job, self._has_begun, refusal = True, False, None
+        self.is_in_job, self.has_begun, refusal = True, False, None
         try:
             return self._run(key, chain, call, body)
         except NeedsReactor:
@@ -115,7 +115,7 @@ class Runner:
                 side.forget_values(key)
             side.begin()
             quick.forget_page()
-        has_acted = self._has_begun and (self.effects.happened or self._finder.acted_unseen)
+        has_acted = self.has_begun and (self.effects.happened or self._finder.acted_unseen)
         if self.is_marked and has_acted:  # never twice
             refusal = refusal._replace(reason=refusal.reason._replace(cause=Cause.CANNOT_COMMIT))
         return refusal._replace(whole=whole), b""
@@ -164,7 +164,7 @@ class Runner:
             Timer() as timer,
             side.running(),
         ):
-            self._has_begun = True
+            self.has_begun = True
             # A generator that a hook has left runs its "finally" as this returns.
             result.drain(chain.start(), size)
             if isinstance(recording.error, SystemExit) and not running.stage:
