@@ -65,7 +65,7 @@ def users_code_in(pending: list[Any]) -> Iterator[Any]:
             is_users = origins.home_of(value) and origins.is_user_function(value)
             if is_users and value.__name__ not in _NOT_AT_RUN_TIME:
                 yield value
-        elif isinstance(value, type):
+        elif issubclass(type(value), type):  # list[int] poses as a class before Python 3.11
             if origins.is_user_module(str(value.__module__)):
                 yield value
         elif id(value) not in seen and not isinstance(value, ModuleType | FrameType):
