@@ -39,6 +39,7 @@ def _measure(base_url: str, workers: int, sleep: float, options: Namespace) -> d
     requests = workers * _REQUESTS_PER_WORKER
     settings = {
         "OFFPARSE_WORKERS": workers,
+        "OFFPARSE_MIN_SIZE": 0,  # by its CPU time, a callback that sleeps is not worth sending
         "CONCURRENT_REQUESTS": requests,
         "CONCURRENT_REQUESTS_PER_DOMAIN": requests,
         "BENCHMARK_STEADY_SECONDS": options.seconds,
