@@ -7,7 +7,6 @@ import signal
 import time
 from collections import defaultdict
 from contextlib import suppress
-from statistics import fmean
 from types import CodeType, FrameType
 from typing import Any
 
@@ -38,7 +37,6 @@ class Meter:
     def __init__(self) -> None:
         self._seconds: defaultdict[Part, float] = defaultdict(float)
         self._callbacks: dict[CodeType, Part] = {}
-        self._probes: list[float] = []
         self._idle = self._worst_stall = 0.0
         self._warm: tuple[int, list[float]] | None = None
 
@@ -62,7 +60,6 @@ class Meter:
     def end_warm_up(self, pages: int) -> None:
         self._warm, self._worst_stall = (pages, self._clocks()), 0.0
         self._seconds.clear()
-        self._probes.clear()
 
     def read(self, pages: int) -> Timing | None:
         if not self._warm or (pages := pages - self._warm[0]) <= 0:
@@ -81,8 +78,6 @@ class Meter:
             warm_up=self._warm[1][0] - self._started,
             memory=_of_family(lambda process: process.memory_info().rss),
             other_load=min(1.0, max(0.0, busy - ours) / elapsed / (psutil.cpu_count() or 1)),
-            # Without the slowest tenth, which met a page fault or the like.
-            probe=fmean(sorted(self._probes)[: len(self._probes) * 9 // 10] or [0]),
         )
 
     def _clocks(self) -> list[float]:
@@ -98,12 +93,8 @@ class Meter:
         self._timer = call_later(_BEAT, self._beat, now + _BEAT, cpu)
 
     def _sample(self, _: int, frame: FrameType | None) -> None:
-        before, now = self._sampled_at, time.thread_time()
-        sorted(map(str, range(300)))  # the probe: fixed work, which shows the core's speed
-        self._sampled_at = time.thread_time()
-        self._probes.append(self._sampled_at - now)
-        self._seconds[_TRIAL] += self._sampled_at - now
-        self._seconds[self.part_of(frame)] += now - before
+        before, self._sampled_at = self._sampled_at, time.thread_time()
+        self._seconds[self.part_of(frame)] += self._sampled_at - before
 
     def part_of(self, frame: FrameType | None) -> Part:
         """The innermost frame decides, since each step pulls its input from the one before."""

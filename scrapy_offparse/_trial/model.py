@@ -55,15 +55,6 @@ class Timing(NamedTuple):
     warm_up: float
     memory: float
     other_load: float
-    # What a fixed piece of work took meanwhile.
-    probe: float
-
-    def at_pace_of(self, other: Timing) -> Timing:
-        """A core's speed changes by the second, with its heat and what runs beside it."""
-        scale = other.probe / self.probe if self.probe and other.probe else 1
-        parts = {part: scale * seconds for part, seconds in self.parts.items()}
-        reactor, others = scale * self.reactor_cpu, scale * self.other_cpu
-        return self._replace(reactor_cpu=reactor, other_cpu=others, parts=parts)
 
 
 @dataclass

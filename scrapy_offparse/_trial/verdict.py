@@ -84,8 +84,7 @@ class Findings:
         return all(self.runs[mode].timing for mode in _REPLAY_OF.values())
 
     def _timing(self, mode: str) -> Any:
-        timing, stock = self.runs[mode].timing, self.runs[STOCK].timing
-        return timing.at_pace_of(stock) if timing and stock else None
+        return self.runs[mode].timing
 
     def _network(self) -> float:
         """The reactor's CPU time for a page that the download had, and a replay lacks."""

@@ -9,13 +9,13 @@ from scrapy_offparse._trial.model import DOWNLOADS, Crawled, PageOutput, Timing
 from scrapy_offparse._trial.verdict import Findings
 
 
-def crawl(reactor, others=0, *, elapsed=None, idle=0, load=0, probe=1, parts=()):
+def crawl(reactor, others=0, *, elapsed=None, idle=0, load=0, parts=()):
     """Times are in ms for a page."""
     seconds = (ms / 1000 for ms in (elapsed or reactor + idle, idle, reactor, others))
     return Crawled(
         {0: PageOutput("url", "parse", defaultdict(list, item=[{}]))},
         calls=["parse"] * 100,
-        timing=Timing(*seconds, dict(parts), 0, 0, 0, load, probe),
+        timing=Timing(*seconds, dict(parts), 0, 0, 0, load),
         workers=2,
         paste={"thread": [], "auto": []},
     )
@@ -53,10 +53,6 @@ def test_a_crowded_machine_gets_the_same_verdict():
     slowed = {name: crawl(10, elapsed=80, load=0.9) for name in ("download", "stock")}
     found = result(crawl(10), crawl(2, 9, elapsed=200, load=0.9), **slowed)
     assert found["verdict"] == result(crawl(10), crawl(2, 9))["verdict"]
-
-
-def test_a_core_that_slowed_down_makes_no_pool_look_slower():
-    assert result(crawl(20, probe=2), crawl(10))["runs"]["thread"]["speedup"] == 1
 
 
 def test_on_a_quiet_machine_the_clock_shows_a_callback_that_blocks():
