@@ -22,6 +22,7 @@ from typing import IO, Any, NoReturn
 
 from scrapy.utils.misc import load_object
 
+from scrapy_offparse._compat import installed_files
 from scrapy_offparse._guards.code import compiled, origins, sites
 from scrapy_offparse._marks import IN_WORKER, mark_of
 from scrapy_offparse._trial.model import MAKES_REQUESTS
@@ -112,6 +113,8 @@ class StoreGuard:
     def _judge(self, action: str, innermost: FrameType) -> None:
         if innermost.f_code.co_filename.startswith("<frozen importlib"):
             return  # a bytecode file
+        if innermost.f_globals is vars(installed_files):
+            return  # a sealed worker is reading a library's data
         modules, owner = set(), None
         for frame, _ in traceback.walk_stack(innermost):
             modules.add(module := str(frame.f_globals.get("__name__")))

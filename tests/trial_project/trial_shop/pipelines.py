@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import scrapy
 from scrapy.exceptions import DropItem
 from scrapy.exporters import JsonLinesItemExporter
 
@@ -26,7 +27,9 @@ class Stamp:
 class Clean:
     def process_item(self, item):
         work()
-        return {**item, "title": item["title"].upper()}
+        # As libraries read their word lists.
+        version = Path(scrapy.__file__).with_name("VERSION").read_text()
+        return {**item, "title": item["title"].upper(), "version": version}
 
 
 class Collects:
