@@ -36,15 +36,16 @@ def test_a_callback_may_wait_before_its_first_output(site):
     assert ours.places() == {"reactor"}
 
 
+def test_more_items_than_scrapy_takes_at_once_keep_their_order(site):
+    """Of one page: under stock Scrapy, those of a second would mix with them by chance."""
+    ours = like_stock(staying.Long, "auto", start_urls=site.pages(1))
+    assert (len(ours.items), ours.places()) == (250, {"reactor"})
+    assert ours.stats["user/in_order"] is True
+
+
 @pytest.mark.parametrize(
     "spider",
-    [
-        staying.Raises,
-        staying.Long,
-        staying.KeepsItsItem,
-        staying.WaitsForItsItem,
-        staying.Remembered,
-    ],
+    [staying.Raises, staying.KeepsItsItem, staying.WaitsForItsItem, staying.Remembered],
     ids=lambda spider: spider.__name__,
 )
 def test_output_that_cannot_be_held_whole_and_alone_stays(site, spider):
