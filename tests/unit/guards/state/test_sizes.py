@@ -34,7 +34,8 @@ def test_entries_count_at_every_depth():
 
 
 def test_a_table_inside_an_object_of_the_users_counts():
-    assert entries_in([Catalog(rows(1000))]) == pytest.approx(6000, abs=5)
+    # What its class holds counts too, and depends on the version of Python.
+    assert entries_in([Catalog(rows(1000))]) - entries_in([Catalog([])]) == 6000
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_a_table_inside_an_object_of_the_users_counts():
     ],
 )
 def test_a_table_behind_a_function_or_a_view_counts(hide):
-    assert entries_in([hide(dict.fromkeys(range(5000)))]) == pytest.approx(5000, abs=5)
+    assert entries_in([hide(dict.fromkeys(range(5000)))]) - entries_in([hide({})]) == 5000
 
 
 def test_what_all_rows_share_counts_once():
