@@ -146,7 +146,9 @@ def output_without_our_warnings(result):
 
 @pytest.fixture(scope="module")
 def options(site):
-    odd = site.serve(b"<title>Page 50</title><a href='http://127.0.0.1:99999/'>No such port</a>")
+    link = b"<a href='http://127.0.0.1:99999/'>No such port</a>"
+    # A guess at its encoding would load a codec, which may keep that page on the reactor.
+    odd = site.serve(b"<meta charset=utf-8><title>Page 50</title>" + link)
     return {"start_urls": [*site.pages(1, of=2 * PAGES), odd], **SETTINGS}
 
 
