@@ -174,8 +174,12 @@ class LibraryImage:
         only: str | None = None,
         code_only: bool = False,
     ) -> None:
-        self.objects.append(namespace)
         listed = exemptions.listed_as_derived(module)
+        # Such names may be bound anew for every page, and each alarm has all images gone through.
+        if listed and not self._is_exact and not exemptions.is_well_known(module):
+            self.probes.append(partial(_all_but, listed, namespace))
+        else:
+            self.objects.append(namespace)
         found = {
             name: value
             for name, value in ([(only, namespace.get(only))] if only else list(namespace.items()))
@@ -415,6 +419,10 @@ def _are_rows(values: list[Any]) -> bool:
         return False
     cells = itertools.chain.from_iterable(itertools.chain(values, map(dict.values, values)))
     return ATOMS.issuperset(map(type, cells))
+
+
+def _all_but(listed: Container[str], namespace: Mapping[str, Any]) -> list[object]:
+    return [(name, type(value), value) for name, value in namespace.items() if name not in listed]
 
 
 def _counts(module: str, name: str, value: Any, code_only: bool) -> bool:

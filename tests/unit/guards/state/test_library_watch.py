@@ -5,6 +5,7 @@ from types import ModuleType
 import pytest
 
 from scrapy_offparse._compat import memory
+from scrapy_offparse._guards.libraries import exemptions
 from scrapy_offparse._guards.libraries.digests import LibraryWatch, first_difference
 
 SOURCE = """
@@ -60,6 +61,22 @@ def test_changes_that_are_undone_soon_stop_costing_an_image(library, monkeypatch
         assert watch.state(NAMES).digests is before
         if turn == 2:
             monkeypatch.delattr("scrapy_offparse._guards.libraries.digests.LibraryImage")
+
+
+@pytest.mark.parametrize(
+    "change", ["RATE = 19.0", "del RATE", "COINS = 1", "TILL.name = 'second'", "FLAGS['b'] = 1"]
+)
+def test_a_listed_name_may_be_bound_anew_at_no_cost_and_hides_no_change(
+    library, monkeypatch, change
+):
+    monkeypatch.setitem(exemptions._DERIVED, "watched_tills", {"last"})
+    watch = LibraryWatch(frozenset(), forks=True)
+    before = watch.state(NAMES)
+    for _ in range(4):
+        exec("last = TILL.last = object()", vars(library))
+        assert watch.state(NAMES) is before
+    exec(change, vars(library))
+    assert first_difference(before.digests, watch.state(NAMES).digests) == "watched_tills"
 
 
 @pytest.mark.parametrize("change", ["ROWS[700]['n'] = 0", "ROWS[5]['tags'] = []", "ROWS.pop()"])
