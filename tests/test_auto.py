@@ -15,6 +15,7 @@ from tests.spiders.costs import (
     FailingHoarding,
     Hoarding,
     Idle,
+    Indebted,
     Marked,
     Paced,
     Pinned,
@@ -191,6 +192,20 @@ def test_a_callback_that_costs_a_worker_each_time_is_soon_left_alone(site):
     assert ours.places() == {"reactor"}
     assert 1 <= ours.stats["offparse/workers/started"] < 20
     assert ours.stats["offparse/net_seconds"] < 0 < ours.stats["offparse/workers/cpu_seconds"]
+
+
+@pytest.mark.parametrize("meets_a_library", [False, True])
+def test_in_the_red_a_job_that_gains_nothing_ends_the_workers_unless_it_did_something_new(
+    site, meets_a_library
+):
+    options = {"OFFPARSE_WORKERS": 1, "CONCURRENT_REQUESTS": 2, "CHECKS": False, **DEFAULTS}
+    ours = crawl(
+        Indebted, "auto", start_urls=site.pages(100), meets_a_library=meets_a_library, **options
+    )
+    places = {each["page"]: ours.place(each["at"]) for each in ours.items}
+    assert (len(places), places[70]) == (100, "process")
+    assert places[99] == ("process" if meets_a_library else "reactor")
+    assert len(ours.said("cost more than they saved")) == (not meets_a_library)
 
 
 @pytest.mark.parametrize("enabled_by", [{}, {"ADDONS": ADDON, "DOWNLOADER_MIDDLEWARES": None}])

@@ -238,7 +238,9 @@ class Dispatcher:
         costs = history.costs
         work = report.seconds / costs.slowdown
         saved = self._spared(plan, costs, work, report.requests)
-        overhead = max(0.0, job.worked - work) * job.is_warm
+        # One that started over has met a library for the first time, which later ones won't.
+        is_typical = job.is_warm and not job.has_started_over
+        overhead = max(0.0, job.worked - work) * is_typical
         price = account.price_of(trip.overhead + _tuning.scaled(_tuning.TRIP_UNMEASURED), overhead)
         reporter.timed(job.waited, job.worked, work)
         account.save(saved)
@@ -246,7 +248,7 @@ class Dispatcher:
         costs.note_job(price, report.outputs)
         if not report.is_profiled:
             costs.note_page(len(page.response.body), saved, report.outputs)
-        if job.is_warm and saved < price:
+        if is_typical and saved < price:
             self._policy.review()
 
     def _spared(self, plan: Plan, costs: Costs, work: float, requests: int) -> float:

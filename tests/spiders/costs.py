@@ -1,6 +1,7 @@
 """Plain spiders whose callbacks cost little or much, whatever the size of their pages."""
 
 import asyncio
+import gzip
 import os
 import sys
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 from scrapy.utils import trackref
 
-from scrapy_offparse import in_worker, on_reactor
+from scrapy_offparse import OffloadMiddleware, in_worker, on_reactor
 from tests.spiders.common import compute, here, item, number
 
 
@@ -21,6 +22,38 @@ class Paced(scrapy.Spider):
 
     def parse(self, response):
         compute(self.pause)
+        yield item(response)
+
+
+class RunsUpADebt:
+    """Once workers are well under way, they seem to have cost far more than they have saved."""
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    @on_reactor
+    def process_item(self, item):
+        if item["page"] == 60:
+            ours = self.crawler.get_downloader_middleware(OffloadMiddleware)
+            ours._assembly._workers._account.spend(1000)
+        return item
+
+
+class Indebted(scrapy.Spider):
+    """One late page is too light to gain by its job."""
+
+    name = "indebted"
+    custom_settings = {"ITEM_PIPELINES": {RunsUpADebt: 1}}
+
+    def parse(self, response):
+        if number(response) != 70:
+            compute(0.1)
+        elif self.meets_a_library:
+            gzip.compress(b"", mtime=1)  # which uses modules that the callback does not name
         yield item(response)
 
 

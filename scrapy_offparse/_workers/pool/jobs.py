@@ -45,6 +45,7 @@ class Job:
     generation: int = 0
     is_warm: bool = False
     """Whether its worker was past the first jobs, which also load and read code."""
+    has_started_over: bool = False
     queued_at: float = field(default_factory=time.monotonic)
     waited: float = 0.0
     worked: float = 0.0

@@ -232,7 +232,7 @@ class Pool:
         if kind == channel.STARTED:
             worker.has_begun = True
         elif kind == channel.AGAIN:
-            job.has_asked = False
+            job.has_asked, job.has_started_over = False, True
             worker.spent = 0.0
         elif kind == channel.QUESTION:
             worker.is_asking = True
