@@ -128,12 +128,18 @@ class Load:
 
     def note_page(self) -> None:
         self.pages += 1
-        if (elapsed := time.monotonic() - self._since[0]) > _tuning.LOAD_WINDOW:
-            (wanted, worked), before = self._clocks(), self._since
-            self.is_busy = wanted - before[1] > elapsed / 2
-            self.is_reactor_busy = worked - before[2] > elapsed / 2
-            self.seconds_per_page = (worked - before[2]) / (self.pages - self._pages_before)
-            self._pages_before, self._since = self.pages, (time.monotonic(), wanted, worked)
+        if now := self.look():
+            self.seconds_per_page = (now[2] - self._since[2]) / (self.pages - self._pages_before)
+            self._pages_before, self._since = self.pages, now
+
+    def look(self) -> tuple[float, float, float] | None:
+        """Judges anew, if it has been long enough to tell, and then returns the clocks."""
+        if (elapsed := time.monotonic() - self._since[0]) <= _tuning.LOAD_WINDOW:
+            return None
+        wanted, worked = self._clocks()
+        self.is_busy = wanted - self._since[1] > elapsed / 2
+        self.is_reactor_busy = worked - self._since[2] > elapsed / 2
+        return time.monotonic(), wanted, worked
 
     @staticmethod
     def _clocks() -> tuple[float, float]:
