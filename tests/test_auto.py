@@ -48,8 +48,10 @@ def test_a_short_crawl_of_heavy_pages_gains(site):
 
 
 def test_a_backlog_from_one_burst_starts_another_worker(site):
-    options = {"pause": 0.15, "OFFPARSE_WORKERS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 16}
-    ours = like_stock(Paced, "auto", start_urls=site.pages(14), **options, **DEFAULTS)
+    """On a busy machine eight pages run on the reactor first, and a backlog must be left then."""
+    options = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 32, **DEFAULTS}
+    options |= {"pause": 0.15, "OFFPARSE_WORKERS": 2}
+    ours = like_stock(Paced, "auto", start_urls=site.pages(24), **options)
     assert ours.stats["offparse/workers/started"] == 2
 
 
