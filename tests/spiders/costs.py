@@ -13,6 +13,7 @@ from scrapy.spiders import CrawlSpider, CSVFeedSpider, Rule, XMLFeedSpider
 from scrapy.utils import trackref
 
 from scrapy_offparse import OffloadMiddleware, in_worker, on_reactor
+from tests.exactness.spiders.base import Component
 from tests.spiders.common import compute, here, item, number
 
 
@@ -25,15 +26,8 @@ class Paced(scrapy.Spider):
         yield item(response)
 
 
-class RunsUpADebt:
+class RunsUpADebt(Component):
     """Once workers are well under way, they seem to have cost far more than they have saved."""
-
-    def __init__(self, crawler):
-        self.crawler = crawler
-
-    @classmethod
-    def from_crawler(cls, crawler):
-        return cls(crawler)
 
     @on_reactor
     def process_item(self, item):
