@@ -143,3 +143,15 @@ def test_a_field_that_varies_is_not_excused_without_a_clock(site):
     ours = crawl(checks.Tallied, "auto", start_urls=site.pages(8), CHECKS=True)
     assert ours.stats["offparse/callbacks/reactor"] == 8
     assert ours.said("first in item.hits", "WARNING")
+
+
+@pytest.mark.parametrize("spider", [checks.Crowded, checks.CrowdedCounter])
+def test_what_others_write_before_the_pipelines_start_is_no_mismatch(site, spider):
+    ours = like_stock(spider, "auto", start_urls=site.pages(8), CHECKS=True)
+    assert ours.stats["offparse/checks/made"] == 1
+    assert ours.stats["offparse/pipelines/process"] == 7
+
+
+def test_a_table_that_is_replaced_during_a_check_costs_no_item(site):
+    ours = like_stock(checks.CrowdedTable, "auto", start_urls=site.pages(1), CHECKS=True)
+    assert ours.stats["offparse/checks/made"] == len(ours.items) == 1

@@ -43,7 +43,7 @@ class Check(Stopwatch):
         is_undisturbed: bool,
     ) -> None:
         """``is_undisturbed`` says that at a yield, only a turn of the loop runs other code."""
-        super().__init__(lambda _: self._one_less())
+        super().__init__(lambda _: self._end_of_output())
         self.trip: Trip = page.trip
         self.plan: Plan = page.plan
         plan, report, stats = self.plan, self.trip.report, self.trip.client.reporter.stats
@@ -51,8 +51,9 @@ class Check(Stopwatch):
         self.parsing = 0.0
         """The seconds that a thread has taken for the tree, which the worker built itself."""
         self._has_state = bool(report.wrote or report.counters or report.tables)
-        self.is_fair = report.lazy or plan.cut == 1 or not self._has_state
-        """Other pages may run between a plain function and the stages after it."""
+        self._before_pipelines: dict[Field, str] = {}
+        self._is_overtaken = False
+        """Whether its state has changed between its last output and its first pipeline."""
         self._stats = stats
         self._pipelines = pipelines
         self._conclude = on_end
@@ -93,11 +94,16 @@ class Check(Stopwatch):
         self.parsing = parsing
         self._one_less()
 
+    def _end_of_output(self) -> None:
+        if self.plan.pipelines:
+            self._before_pipelines = self._what_it_wrote()[0]
+        self._one_less()
+
     def _one_less(self) -> None:
         self._unfinished -= 1
         if self._unfinished:
             return
-        is_whole = self._is_undisturbed and self._interrupted_at is None
+        is_whole = self._is_undisturbed and self._interrupted_at is None and not self._is_overtaken
         if is_whole and (self.trip.report.lazy or self.plan.cut == 1):
             # The pipelines that stay have had their turn too, and may have written.
             may_have_written = self.plan.pipelines and self.plan.cut <= len(self.plan.later)
@@ -107,15 +113,20 @@ class Check(Stopwatch):
 
     def _what_it_wrote(self) -> tuple[dict[Field, str], list[str]]:
         """What the run on the reactor has written, and the names of what can be compared."""
-        reads, report = self.trip.reads, self.trip.report
-        found = changes.as_found(self._writes, self._read, self._counts_before, reads.carried.ids)
-        for place in () if report.wrote else report.attributes & reads.snapshots.keys():
-            if not reads.snapshots[place].holds(self._read(place), by_identity=False):
-                found[describe(place)] = "changed"
-        return trace.of_writes(found), list(found)
+        reads, report, read = self.trip.reads, self.trip.report, self._read
+        try:
+            found = changes.as_found(self._writes, read, self._counts_before, reads.carried.ids)
+            for place in () if report.wrote else report.attributes & reads.snapshots.keys():
+                if not reads.snapshots[place].holds(read(place), by_identity=False):
+                    found[describe(place)] = "changed"
+            return trace.of_writes(found), list(found)
+        except Exception:  # a table may have become anything, which must cost no item
+            return {(trace.AT_THE_END, "its state"): "unreadable"}, []
 
     async def _process(self, item: Any) -> Any:
         raised = self.raised
+        if not self._items.outputs:  # an item's task starts behind those of other pages
+            self._is_overtaken = self._what_it_wrote()[0] != self._before_pipelines
         try:
             for index in range(self.plan.pipelines):
                 self._is_in_pipeline = True
@@ -173,6 +184,13 @@ class Check(Stopwatch):
             outputs, items = self._interrupted_at
             return [f for f in found if f[0] < (outputs if trace.source(f)[0] < 0 else items)]
         return found
+
+    def is_fair(self, found: list[Field]) -> bool:
+        """Whether no other page can have caused all these differences."""
+        if self._is_overtaken and all(trace.source(field)[0] >= 0 for field in found):
+            return False
+        # Other pages may run between a plain function and the stages after it.
+        return self.trip.report.lazy or self.plan.cut == 1 or not self._has_state
 
     def theirs(self, report: Report) -> dict[Field, str]:
         fields = {**(report.trace or {}), **report.trace_of_items}

@@ -95,7 +95,7 @@ class Checker:
             self._account.spend(max(0.0, seconds - (history.costs.work(size) or check.seconds)))
             if not found:
                 self._trust(check, history, ticket)
-            elif not check.is_fair:
+            elif not check.is_fair(found):
                 self._note_unclear(check.plan, history)
             else:
                 trust.is_given, trust.busy_until = False, math.inf  # a worker always answers

@@ -1,8 +1,10 @@
 """Answers from a worker that are wrong, or only look so, and that no guard stops."""
 
+import asyncio
 import os
 import time
 import uuid
+from collections import deque
 from datetime import datetime, timezone
 from importlib import import_module
 from urllib.parse import urlsplit
@@ -212,3 +214,45 @@ class Tallied(scrapy.Spider):
     def parse(self, response):
         urlsplit(response.url)
         yield {"hits": urlsplit.cache_info().hits}
+
+
+class Crowded(scrapy.Spider):
+    """In each turn of the loop, other code writes what its callback does, as other pages would."""
+
+    name = "crowded"
+    custom_settings = {"ITEM_PIPELINES": {Tidy: 100}}
+
+    async def start(self):
+        self.total, self.last, self.rows = 0, None, []
+        self.crowd = asyncio.create_task(self.write())
+        async for request in super().start():
+            yield request
+
+    async def write(self):
+        while True:
+            self.total += 1
+            self.last = None
+            if self.rows:
+                self.rows = deque() if type(self.rows) is list else []
+            await asyncio.sleep(0)
+
+    def parse(self, response):
+        self.last = number(response)
+        yield {"page": number(response)}
+
+    def closed(self, reason):
+        self.crowd.cancel()
+
+
+class CrowdedCounter(Crowded):
+    def parse(self, response):
+        self.total += 1
+        yield {"page": number(response)}
+
+
+class CrowdedTable(Crowded):
+    """Its list has become something else by the time of the first pipeline."""
+
+    def parse(self, response):
+        self.rows.append(number(response))
+        yield {"page": number(response)}
