@@ -117,7 +117,7 @@ class Dispatcher:
                     return
                 plan = shorter
             if page.trip.report.trace is not None:
-                await self._checker.take_turn(history.trust, plan.cut)
+                await self._checker.take_turn(page, history.trust)
         # A page that is checked runs here too, and parsing it would be a stall.
         if page.trip.report.trace is not None and size >= STALLING_SIZE:
             await self._trees.build(callback.key, page.response.request, page.response)

@@ -155,3 +155,10 @@ def test_what_others_write_before_the_pipelines_start_is_no_mismatch(site, spide
 def test_a_table_that_is_replaced_during_a_check_costs_no_item(site):
     ours = like_stock(checks.CrowdedTable, "auto", start_urls=site.pages(1), CHECKS=True)
     assert ours.stats["offparse/checks/made"] == len(ours.items) == 1
+
+
+def test_a_callback_whose_output_is_mostly_left_unread_is_taken_back(site):
+    ours = like_stock(checks.Unread, "auto", start_urls=site.pages(24), CHECKS=True)
+    assert len(ours.items) == 4
+    assert ours.stats["offparse/callbacks/reactor/cheap"] > 12
+    assert "offparse/callbacks/process" not in ours.stats

@@ -35,6 +35,7 @@ _TIMES_THE_USUAL, _TURNS_TO_START = 4, 10
 # The profiler, and caches that are still cold.
 _ALLOWANCE_IF_PROFILED = 3
 _UNCLEAR = Reason(Cause.PAUSED, "can't be checked, since its state changes between two runs")
+_UNREAD = Reason(Cause.CHEAP, "gives output that a spider middleware doesn't read")
 _SLOWER = Reason(Cause.CHEAP, "takes far longer in a worker than on the reactor")
 
 
@@ -72,13 +73,23 @@ class Checker:
     def _affords(self, seconds: float) -> bool:
         return self._paid_until + seconds / _SHARE_OF_TIME <= time.monotonic()
 
-    async def take_turn(self, trust: Trust, cut: int) -> None:
+    async def take_turn(self, page: Page, trust: Trust) -> None:
         """For a job that is back. One check is enough, and each more is a stall on the reactor."""
+        cut = page.plan.cut
         while not trust.covers(cut) and time.monotonic() < trust.busy_until:
             await next_turn(_tuning.CHECK_POLL)
         if not trust.covers(cut):
             trust.busy_until = time.monotonic() + _tuning.WAIT_FOR_CHECK
-            _end_wait(trust, trust.busy_until, _TURNS_TO_START)
+            self._end_wait(page, trust, trust.busy_until, _TURNS_TO_START)
+
+    def _end_wait(self, page: Page, trust: Trust, until: float, turns: int) -> None:
+        """A middleware may never read the output. Then no check starts, and the job was in vain."""
+        if trust.busy_until == until and turns:
+            call_later(0, self._end_wait, page, trust, until, turns - 1)
+        elif trust.busy_until == until:
+            trust.busy_until = 0.0
+            if not page.reason:
+                self._blame.note_failure(page.plan, None, page.ticket, _UNREAD, is_passing=True)
 
     def start(self, page: Page, history: History, done: Done) -> Check:
         trust, ticket, size = history.trust, page.ticket, len(page.response.body)
@@ -177,11 +188,3 @@ def _users_stages(plan: Plan) -> tuple[list[LaterStage], list[LaterStage]]:
     moved = [stage for stage in plan.moved if stage.owner]
     first = len(moved) - plan.pipelines
     return moved[:first], moved[first:]
-
-
-def _end_wait(trust: Trust, until: float, turns: int) -> None:
-    """A middleware may never read the output, and then no check starts."""
-    if trust.busy_until == until and turns:
-        call_later(0, _end_wait, trust, until, turns - 1)
-    elif trust.busy_until == until:
-        trust.busy_until = 0.0

@@ -256,3 +256,18 @@ class CrowdedTable(Crowded):
     def parse(self, response):
         self.rows.append(number(response))
         yield {"page": number(response)}
+
+
+class Skips(Component):
+    async def process_spider_output(self, response, result):
+        if self.crawler.engine.running and number(response) >= 20:
+            async for output in result:
+                yield output
+
+
+class Unread(scrapy.Spider):
+    name = "unread"
+    custom_settings = {"SPIDER_MIDDLEWARES": {Skips: 500}, "CONCURRENT_REQUESTS": 1}
+
+    def parse(self, response):
+        yield {"page": number(response)}
