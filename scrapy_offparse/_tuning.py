@@ -54,6 +54,8 @@ LONGEST_TICK = 0.5
 """A longer gap between two ticks means that the crawl was stopped, as on a sleeping laptop."""
 EXIT_POLL = 0.002
 """About what a forked worker takes to end."""
+TRIM, TREE_LIFE = 0.25, 1.0
+"""How often free memory is given back, and for how long after a large page has come."""
 THAW = 60.0
 """The longest that garbage stays frozen."""
 

@@ -18,6 +18,7 @@ from scrapy_offparse._machine import Load, usable_cpus
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trees import parsing
 from scrapy_offparse._trees.budget import Budget
+from scrapy_offparse._trees.heaps import Heaps
 from scrapy_offparse._trees.threads import NoThreads, Threads
 
 STALLING_SIZE = 1 << 20
@@ -44,6 +45,7 @@ class Trees:
         self._usage: dict[Hashable, parsing.TreeUsage] = defaultdict(
             partial(parsing.TreeUsage, self._spent)
         )
+        self._heaps = Heaps()
         self._parse_seconds = self._parsed_bytes = self._mean_size = 0.0
         self._has_spare_cpu = usable_cpus() > 1
 
@@ -64,6 +66,7 @@ class Trees:
     def builder(self, key: Hashable, request: Request | None, response: Response) -> Builder | None:
         """A function, for a pool thread, that gives the response its tree. None if none is due."""
         usage, size = self._usage[key], http.size_of(response)
+        self._heaps.note_page(size)
         if not parsing.is_markup(response):
             reason = "not_markup"
         elif http.cached_selector(response) is not None:
@@ -79,9 +82,13 @@ class Trees:
         elif not http.PARSING.is_stock():
             reason = "patched"
         else:
-            return partial(parsing.build, response, parsing.source_of(response), request, usage)
+            return partial(self._build, response, parsing.source_of(response), request, usage)
         self._reporter.count(f"trees/skipped/{reason}")
         return None
+
+    def _build(self, *arguments: Any) -> float | None:
+        self._heaps.trim()
+        return parsing.build(*arguments)
 
     def _pays(self, size: int) -> bool:
         self._mean_size += (size - self._mean_size) / 16 if self._mean_size else size
