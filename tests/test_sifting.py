@@ -67,6 +67,13 @@ def test_links_are_sifted_at_the_default_settings(start):
     assert ours.stats["offparse/callbacks/process"] and ours.stats["offparse/requests/sifted"]
 
 
+def test_the_default_pool_sifts_the_links_of_small_pages_without_a_thread(start):
+    stock, ours = beside_stock(Ruled, "thread", start_urls=start, **{**IN_TURN, **SHIPPED})
+    assert ours.output() == stock.output()
+    assert ours.stats["offparse/trees/skipped/small"] >= PAGES
+    assert ours.stats["offparse/requests/sifted"] and not ours.stats["offparse/links/thread"]
+
+
 def test_a_crawl_spiders_links_are_sifted_when_its_callback_stays_on_the_reactor(start):
     ours = compared(RuledAtHome, place="reactor", start_urls=start, DEPTH_STATS_VERBOSE=True)
     dropped = ours.stats["dupefilter/filtered"] + ours.stats["offsite/filtered"]

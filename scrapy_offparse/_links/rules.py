@@ -40,7 +40,7 @@ class Rules:
         if not spiders.crawls_as_stock(self._spider) or not requests.FOLLOWING_IN_SHORT.is_stock():
             self._explain("overrides how CrawlSpider follows links")
             return False
-        return len(response.body) >= self._config.min_tree_size
+        return True
 
     def sifts_sitemap(self, callback: Callback) -> bool:
         # Sifting reads ahead, so a hook would run before the earlier requests are scheduled.
@@ -95,7 +95,7 @@ class Rules:
             return extract_all(response, extractors)
         # Moving fast extraction costs a busy reactor as much as doing it.
         moves = config.offload_all or size >= STALLING_SIZE or not self._trees.load.is_busy
-        if moves and self._trees.threads.work:
+        if moves and size >= config.min_tree_size and self._trees.threads.work:
             self._reporter.count("links/thread")
             return await self._trees.in_thread(size, extract_all, response, extractors)
         return extract_all(response, extractors)
