@@ -1,8 +1,11 @@
 """With one request at a time, items come in stock Scrapy's order."""
 
 import pytest
+import scrapy
 
-from tests.crawling import POOLS, crawl
+from tests.crawling import IS_NEWER, POOLS, SHIPPED, crawl, like_stock
+from tests.exactness.spiders.base import Component
+from tests.spiders.common import compute, number
 from tests.spiders.order import AwaitsLastItem, Follows, MarkedFollows, Sections
 
 PAGES = 11
@@ -52,3 +55,27 @@ def test_a_page_that_is_checked_late_is_through_before_the_next_one_starts(site)
     assert pages(ours) == sorted(pages(ours))
     assert len(ours.items) == 4 * Sections.count
     assert ours.stats["offparse/checks/made"] > 0
+
+
+class CountsResponses(Component):
+    def process_item(self, item):
+        return {**item, "responses": self.crawler.stats.get_value("response_received_count")}
+
+
+class Heavy(scrapy.Spider):
+    """Its pages are heavy enough to wait for a worker."""
+
+    name = "heavy"
+    custom_settings = {"ITEM_PIPELINES": {CountsResponses: 100}}
+
+    def parse(self, response):
+        compute(0.2)
+        yield {"page": number(response)}
+
+
+@pytest.mark.skipif(not IS_NEWER, reason="older Scrapy may itself run two pages side by side")
+def test_pages_do_not_pile_up_while_a_worker_starts(site):
+    options = {**SHIPPED, "start_urls": site.pages(16), "CONCURRENT_REQUESTS": 1}
+    ours = like_stock(Heavy, "auto", **options)
+    assert [item["responses"] for item in ours.items] == list(range(1, 17))
+    assert ours.stats["offparse/workers/started"]

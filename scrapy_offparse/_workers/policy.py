@@ -101,6 +101,8 @@ class Policy:
 
     async def waits(self, callback: Callback, size: int) -> bool:
         """A page that would hold downloads up waits a moment for a worker that is starting."""
+        if self._config.in_order:  # later pages would pile up behind it, and then run side by side
+            return False
         gain = self.gain(self.histories[callback.key], size)
         is_heavy = size >= _LARGE_PAGE if gain is None else gain > _tuning.HEAVY_PAGE
         if not is_heavy or not self._pools.is_coming or self._account.left <= 0:
