@@ -1,5 +1,7 @@
 """With one request at a time, items come in stock Scrapy's order."""
 
+import sys
+
 import pytest
 import scrapy
 
@@ -21,7 +23,7 @@ def moved(result, pool):
 
 @pytest.fixture(scope="module")
 def linked(site):
-    # Older Scrapy waits 0.1 s before a callback. Quicker pages would race with that.
+    # Scrapy may wait 0.1 s before a callback. Quicker pages would race with that.
     return {"start_urls": site.pages(1, of=PAGES, delay=0.15), "CONCURRENT_REQUESTS": 1}
 
 
@@ -73,7 +75,10 @@ class Heavy(scrapy.Spider):
         yield {"page": number(response)}
 
 
-@pytest.mark.skipif(not IS_NEWER, reason="older Scrapy may itself run two pages side by side")
+@pytest.mark.skipif(
+    not IS_NEWER or sys.platform == "win32",
+    reason="this Scrapy waits 0.1 s before a callback, so pages pile up without us too",
+)
 def test_pages_do_not_pile_up_while_a_worker_starts(site):
     options = {**SHIPPED, "start_urls": site.pages(16), "CONCURRENT_REQUESTS": 1}
     ours = like_stock(Heavy, "auto", **options)
