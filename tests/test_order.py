@@ -5,12 +5,16 @@ import sys
 import pytest
 import scrapy
 
-from tests.crawling import IS_NEWER, POOLS, SHIPPED, crawl, like_stock
+from tests.crawling import IS_NEWER, POOLS, SHIPPED, beside_stock, crawl, like_stock
 from tests.exactness.spiders.base import Component
 from tests.spiders.common import compute, number
 from tests.spiders.order import AwaitsLastItem, Follows, MarkedFollows, Sections
 
 PAGES = 11
+starts_callbacks_at_once = pytest.mark.skipif(
+    not IS_NEWER or sys.platform == "win32",
+    reason="this Scrapy waits 0.1 s before a callback, so pages pile up without us too",
+)
 
 
 def pages(result):
@@ -75,12 +79,41 @@ class Heavy(scrapy.Spider):
         yield {"page": number(response)}
 
 
-@pytest.mark.skipif(
-    not IS_NEWER or sys.platform == "win32",
-    reason="this Scrapy waits 0.1 s before a callback, so pages pile up without us too",
-)
+@starts_callbacks_at_once
 def test_pages_do_not_pile_up_while_a_worker_starts(site):
     options = {**SHIPPED, "start_urls": site.pages(16), "CONCURRENT_REQUESTS": 1}
     ours = like_stock(Heavy, "auto", **options)
     assert [item["responses"] for item in ours.items] == list(range(1, 17))
     assert ours.stats["offparse/workers/started"]
+
+
+class Leads(scrapy.Spider):
+    """Notes how far the downloads have got ahead of its pages."""
+
+    name = "leads"
+
+    async def start(self):
+        self.crawler.signals.connect(self.note, scrapy.signals.response_received)
+        for url in self.start_urls:
+            yield scrapy.Request(url)
+
+    def note(self):
+        stats = self.crawler.stats
+        ahead = stats.get_value("downloader/response_count") - stats.get_value("user/parsed", 0)
+        stats.max_value("most_ahead", ahead)
+
+    def parse(self, response):
+        compute(0.2 if number(response) < 8 else 0)
+        self.crawler.stats.inc_value("user/parsed")
+        yield {"page": number(response)}
+
+
+@starts_callbacks_at_once
+def test_downloads_do_not_run_ahead_while_pages_wait_for_a_worker(site):
+    options = {**SHIPPED, "start_urls": site.pages(60), "CONCURRENT_REQUESTS": 4}
+    stock, ours = beside_stock(Leads, "auto", **options)
+    assert ours.output() == stock.output()
+    assert ours.stats["offparse/workers/started"]
+    # Four may be waiting, four on their way to the callback, and four being downloaded.
+    assert 0 < stock.stats["most_ahead"] <= 12
+    assert 0 < ours.stats["most_ahead"] <= 12

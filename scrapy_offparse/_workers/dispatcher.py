@@ -95,32 +95,38 @@ class Dispatcher:
 
     async def send(self, page: Page) -> None:
         """Leaves a reason with the page, unless a job has come back that may be committed."""
-        callback, size = page.callback, len(page.response.body)
+        callback, response = page.callback, page.response
+        with self._under_way(response):
+            await self._wait_to_decide(page)
+            if not page.reason:
+                await self._send_longest(page)
+        # A page that is checked runs here too, and parsing it would be a stall.
+        is_traced = not page.reason and page.trip.report.trace is not None
+        if is_traced and len(response.body) >= STALLING_SIZE:
+            await self._trees.build(callback.key, response.request, response)
+
+    async def _wait_to_decide(self, page: Page) -> None:
         while page.reason is None and self._decide(page):
             # Back to back, pages would add up to one long stall and all miss the worker.
             async with self._turns.take():
                 page.reason = self._decide(page)
             is_open = page.reason and page.reason.cause in _SOON_TO_CHANGE
-            if is_open and await self._policy.waits(callback, size):
+            if is_open and await self._policy.waits(page.callback, len(page.response.body)):
                 page.reason = None
-        if page.reason:
-            return
-        history, plan = self._policy.histories[callback.key], self._policy.plan(callback)
+
+    async def _send_longest(self, page: Page) -> None:
+        history, plan = self._policy.histories[page.callback.key], self._policy.plan(page.callback)
         for key, backoff in history.later.items():
             backoff.note_page(is_tried=any(stage.key == key for stage in plan.moved))
-        with self._under_way(page.response):
-            # If a later stage can't go, the page is sent again without it.
-            while refused := await self._travel(page, plan):
-                self._lose(page.trip)
-                if not (shorter := self._blame.shorter(plan, refused)):
-                    page.reason = self._blame.fall_back(page, refused)
-                    return
-                plan = shorter
-            if page.trip.report.trace is not None:
-                await self._checker.take_turn(page, history.trust)
-        # A page that is checked runs here too, and parsing it would be a stall.
-        if page.trip.report.trace is not None and size >= STALLING_SIZE:
-            await self._trees.build(callback.key, page.response.request, page.response)
+        # If a later stage can't go, the page is sent again without it.
+        while refused := await self._travel(page, plan):
+            self._lose(page.trip)
+            if not (shorter := self._blame.shorter(plan, refused)):
+                page.reason = self._blame.fall_back(page, refused)
+                return
+            plan = shorter
+        if page.trip.report.trace is not None:
+            await self._checker.take_turn(page, history.trust)
 
     def _under_way(self, response: Response) -> Any:
         """Keeps a crawl from running further ahead of its callbacks than under stock Scrapy."""
