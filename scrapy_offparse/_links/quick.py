@@ -39,7 +39,6 @@ def install() -> None:
     for cls, name, quick in (
         (LinkExtractor, "extract_links", _extract_links),
         (HtmlResponse, "selector", _selector),
-        (HtmlResponse, "urljoin", urljoin),
         (HtmlResponse, "follow", follow),
     ):
         home = next(base for base in cls.__mro__ if name in vars(base))
@@ -58,11 +57,6 @@ def _selector(stock: Any, response: HtmlResponse) -> Any:
         selector.response = response
         http.cache_selector(response, selector)
     return stock(response)
-
-
-def urljoin(stock: Any, response: HtmlResponse, url: str) -> Any:
-    urls = _urls_of(response) if type(url) is str else None
-    return (urls and urls.join_plain(url)) or stock(response, url)
 
 
 def follow(stock: Any, response: HtmlResponse, url: Any, *args: Any, **kwargs: Any) -> Any:

@@ -146,8 +146,8 @@ def test_a_patch_between_two_links_of_a_page_holds():
     assert response.follow("b").url == "http://a.test/b"
     with mock.patch("scrapy.http.request.safe_url_string", lambda url, *args: url + "/"):
         assert response.follow("b").url == "http://a.test/b/"
-    with mock.patch("scrapy.http.response.text.urljoin", lambda base, url: url):
-        assert response.urljoin("b") == "b"
+    with mock.patch("scrapy.http.response.text.urljoin", lambda base, url: base + url * 2):
+        assert response.follow("b").url == "http://a.test/bb"
 
 
 @shortcuts()

@@ -37,8 +37,6 @@ def _forget():
 def outcome(function, *args, **kwargs):
     try:
         result = function(*args, **kwargs)
-        if isinstance(result, str):
-            return result
         requests = [result] if hasattr(result, "url") else list(result)
     except Exception as error:
         return type(error), str(error)
@@ -52,7 +50,6 @@ def observe(response, values, args, kwargs):
         return str(error)
     targets = [*values, *map(Link, values), *selectors, None, response.css("a")]
     return [
-        *(outcome(response.urljoin, value) for value in values),
         *(outcome(response.follow, target, *args, **kwargs) for target in targets),
         outcome(response.follow_all, values, *args, **kwargs),
         outcome(response.follow_all, css="a", **kwargs),
