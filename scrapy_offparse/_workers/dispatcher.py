@@ -101,7 +101,7 @@ class Dispatcher:
             if not page.reason:
                 await self._send_longest(page)
         # A page that is checked runs here too, and parsing it would be a stall.
-        is_traced = not page.reason and page.trip.report.trace is not None
+        is_traced = not page.reason and page.trip.report.traces is not None
         if is_traced and len(response.body) >= STALLING_SIZE:
             await self._trees.build(callback.key, response.request, response)
 
@@ -125,7 +125,7 @@ class Dispatcher:
                 page.reason = self._blame.fall_back(page, refused)
                 return
             plan = shorter
-        if page.trip.report.trace is not None:
+        if page.trip.report.traces is not None:
             await self._checker.take_turn(page, history.trust)
 
     def _under_way(self, response: Response) -> Any:
@@ -204,7 +204,7 @@ class Dispatcher:
         is_proved = page.callback.is_marked or history.trust.covers(plan.cut)
         # A stage may have failed a check while this job was under way.
         in_doubt = any(each.obstacle for each in plan.moved) or (
-            not is_proved and report.trace is None
+            not is_proved and report.traces is None
         )
         if history.obstacle or in_doubt:
             page.reason = history.obstacle or _IN_DOUBT

@@ -46,7 +46,7 @@ class Objections:
 
     def to(self, plan: Plan, reach: Reach, report: Report) -> Refused | None:
         if (
-            report.loggers
+            report.sharing.loggers
             and not plan.callback.is_marked
             and (reason := self._to_log(report, reach))
         ):
@@ -59,8 +59,8 @@ class Objections:
 
     def _to_log(self, report: Report, reach: Reach) -> Reason | None:
         """A job's lines are finished once all its writes have been applied, on another stack."""
-        for each in self._observers.of_log(report.loggers):
-            if names := self._read_by(each, report.written | report.written_at_log):
+        for each in self._observers.of_log(report.sharing.loggers):
+            if names := self._read_by(each, report.sharing.written | report.sharing.written_at_log):
                 return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)
             if names := self._written_by(each, {*report.attributes}, reach):
                 return _reason(f"logs, and reads {{}}, which {each.name} may change", names, reach)
@@ -75,17 +75,17 @@ class Objections:
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if any(name in each.touches.others for name in _READS_A_TREE):
                     return Reason(Cause.ORDER, f"may edit the tree, which {each.name} may read")
-        if report.has_page_objects:
+        if report.sharing.has_page_objects:
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if "cb_kwargs" in each.touches.others:
                     return Reason(Cause.ORDER, f"uses a page object, which {each.name} may read")
         if not report.lazy and not plan.has_hooks:
             return None
-        if hooks and report.late and not plan.callback.is_marked:
+        if hooks and report.sharing.late and not plan.callback.is_marked:
             # It may never be resumed, and then it would not have done that.
             return _reason(
                 "changes {} after a yield, while a spider middleware stays behind",
-                report.late,
+                report.sharing.late,
                 reach,
             )
         if not plan.callback.is_marked and (
@@ -97,7 +97,7 @@ class Objections:
             hooks=hooks, pipelines_from=plan.pipelines if is_in_step else None
         )
         for each in between:
-            if names := self._read_by(each, report.late):
+            if names := self._read_by(each, report.sharing.late):
                 return _reason(
                     f"changes {{}} after a yield, and {each.name} may read it in between",
                     names,
@@ -115,9 +115,9 @@ class Objections:
     def _to_pipelines(self, report: Report, reach: Reach, plan: Plan) -> Refused | None:
         """Under stock Scrapy, an item is through with all pipelines before the next one starts."""
         for each in self._observers.on_reactor(hooks=False, pipelines_from=plan.pipelines):
-            if names := self._read_by(each, report.piped):
+            if names := self._read_by(each, report.sharing.piped):
                 reason = _reason(f"changes {{}}, which {each.name} may read", names, reach)
-            elif names := self._written_by(each, report.read_by_pipelines, reach):
+            elif names := self._written_by(each, report.sharing.read_by_pipelines, reach):
                 reason = _reason(f"reads {{}}, which {each.name} may change", names, reach)
             else:
                 continue
@@ -130,8 +130,9 @@ class Objections:
         is_mixed = report.requests and report.outputs > self.intake.read_ahead
         if not is_mixed or not self.intake.refills_singly:
             return None
-        piped = {name for name in report.piped if name[0] == SPIDER or name[0] not in self._owners}
-        if piped or report.late - report.piped or report.holds_items:
+        sharing = report.sharing
+        piped = {name for name in sharing.piped if name[0] == SPIDER or name[0] not in self._owners}
+        if piped or sharing.late - sharing.piped or sharing.holds_items:
             return Reason(Cause.ORDER, "shares state with a callback that yields many requests")
         return None
 
@@ -150,7 +151,7 @@ class Objections:
 
     def _to_held(self, report: Report, plan: Plan) -> Reason | None:
         # The worker looks only as far back as a known Scrapy reads ahead.
-        may_hold = report.holds_items or not self._knows_order
+        may_hold = report.sharing.holds_items or not self._knows_order
         if may_hold and (editor := self._observers.editor_of_items(plan.pipelines)):
             detail = f"holds on to an item, or to a part of one, which {editor.name} may change"
             return Reason(Cause.ORDER, detail)

@@ -193,12 +193,11 @@ class Check(Stopwatch):
         return self.trip.report.lazy or self.plan.cut == 1 or not self._has_state
 
     def theirs(self, report: Report) -> dict[Field, str]:
-        fields = {**(report.trace or {}), **report.trace_of_items}
+        assert report.traces
+        fields = {**report.traces.outputs, **report.traces.items}
         if self._written:
             names = tuple(self._written[1])
-            fields.update(
-                {k: v for k, v in report.trace_of_writes.items() if k[1].startswith(names)}
-            )
+            fields.update({k: v for k, v in report.traces.writes.items() if k[1].startswith(names)})
             with suppress(Exception):
                 fields.update(
                     self._changed(stat_calls.outcome(report.stats, self._stats_at_start.get))

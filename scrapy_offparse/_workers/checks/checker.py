@@ -65,7 +65,7 @@ class Checker:
 
     def is_worth_it(self, history: History, report: Report, size: int) -> bool:
         """For a trusted job. The odd slow page is just what must not run on the reactor."""
-        if report.trace is None or history.trust.unchecked < history.trust.next_at:
+        if report.traces is None or history.trust.unchecked < history.trust.next_at:
             return False
         most = max(_tuning.HEAVY_PAGE, _TIMES_THE_USUAL * (history.costs.work(size) or 0.0))
         return report.seconds <= most and self._affords(report.seconds)

@@ -93,7 +93,7 @@ class Capture(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
         least, inspected = self._readers_of(record.name)
         if self.is_on and record.levelno >= least and not imports.is_importing():
-            self._side.transaction.report.loggers.add(record.name)
+            self._side.transaction.report.sharing.loggers.add(record.name)
             if inspected and not self._side.is_marked:
                 self._side.transaction.note_log_line()
                 self.check_libraries()

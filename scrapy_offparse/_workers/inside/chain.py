@@ -102,7 +102,7 @@ class StageChain:
         while True:
             # By now the pipelines have had that one. The journal refers to it once.
             if looks_back and len(recorded) >= read_ahead and is_data(recorded[-read_ahead]):
-                report.holds_items |= references.others_to(recorded, -read_ahead) > 1
+                report.sharing.holds_items |= references.others_to(recorded, -read_ahead) > 1
             with trace.listening() if trace else _UNHEARD:
                 box = list(islice(outputs, 1))
             if not box or refusals:  # the callback may have swallowed one

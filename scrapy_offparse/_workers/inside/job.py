@@ -35,7 +35,7 @@ from scrapy_offparse._workers.inside.result import JobResult
 from scrapy_offparse._workers.inside.transaction import CARRIED, Timer
 from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import exceptions
-from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup
+from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup, Traces
 from scrapy_offparse.errors import OffparseError
 
 
@@ -148,7 +148,7 @@ class Runner:
         roots = [*call[:3], *(value for name, value in fields.items() if name != "certificate")]
         label = "what its request carries" if call.kwargs is None else "its arguments"
         pages = PageObjects(response if call.kwargs is None else None)
-        report.has_page_objects = bool(pages.ids)
+        report.sharing.has_page_objects = bool(pages.ids)
         carried = side.watch([*roots, *pages.parts], pages.ids)
         transaction.watch(label, CARRIED, carried)
         result = JobResult(side, call, self._tabulator)
@@ -182,8 +182,8 @@ class Runner:
         if writes:
             result.check_writes(late)
         if chain.trace and chain.trace_of_items:
-            report.trace, report.trace_of_items = chain.trace.fields, chain.trace_of_items.fields
-            report.trace_of_writes = of_writes(changes.as_left(writes))
+            left = of_writes(changes.as_left(writes))
+            report.traces = Traces(chain.trace.fields, chain.trace_of_items.fields, left)
         data = result.pack(writes)
         pages.check(result.referred)
         return report, data

@@ -142,7 +142,7 @@ class LeadingPipelines:
 
     def _process(self, box: list[Any]) -> Processed:
         """Nothing else here refers to the item in the box."""
-        report, trace, dropped = self._side.transaction.report, self._trace, None
+        sharing, trace, dropped = self._side.transaction.report.sharing, self._trace, None
         box.append(box[0])
         try:
             for index, (running.stage, process_item, more) in enumerate(self._calls):
@@ -155,7 +155,7 @@ class LeadingPipelines:
         except DropItem as error:
             box[1], dropped = None, exceptions.portable(error, self._side)
         else:
-            report.holds_items = report.holds_items or are_held(box)
+            sharing.holds_items = sharing.holds_items or are_held(box)
         running.stage = None
         if trace:
             trace.end_output()

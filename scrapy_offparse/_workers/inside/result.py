@@ -60,7 +60,7 @@ class JobResult:
         if call.kwargs is not None and not call.may_write:
             refuse(Cause.CANNOT_COMMIT, f"changes {what}")
         if call.may_write:  # nobody else has its item meanwhile
-            report.wrote = bool(report.written)
+            report.wrote = bool(report.sharing.written)
         if report.acted and report.wrote:
             refuse(Cause.CANNOT_COMMIT, f"changes {what} and also acts beyond the process")
         if self._rewinds:

@@ -95,7 +95,7 @@ class Transaction:
 
     def note_read(self, place: Place) -> None:
         if self._is_in_pipelines:
-            self.report.read_by_pipelines.add(place)
+            self.report.sharing.read_by_pipelines.add(place)
         if place not in self._assigned:
             self.report.attributes.add(place)
 
@@ -106,7 +106,7 @@ class Transaction:
 
     def note_log_line(self) -> None:
         edited = (self._watches[index][1] for index in self._edits())
-        self.report.written_at_log.update(self._marks(), *edited)
+        self.report.sharing.written_at_log.update(self._marks(), *edited)
 
     def note_first_output(self) -> None:
         self._at_first_output = _traces(self._edits()), self._marks()
@@ -118,9 +118,9 @@ class Transaction:
         self._is_in_pipelines = True
         yield
         self._is_in_pipelines = False
-        self.report.piped |= self._moved_since(marks)
+        self.report.sharing.piped |= self._moved_since(marks)
         for index in _moved(edits, _traces(self._edits())):
-            self.report.piped |= self._watches[index][1] - CARRIED
+            self.report.sharing.piped |= self._watches[index][1] - CARRIED
 
     def _marks(self) -> dict[Place, int]:
         """How often each place has been written in another way than by an edit."""
@@ -137,10 +137,10 @@ class Transaction:
         self._edited = list(edits)
         late: list[tuple[str, Watch]] = []
         if self._at_first_output:
-            report.late = self._moved_since(self._at_first_output[1])
+            report.sharing.late = self._moved_since(self._at_first_output[1])
             for index in _moved(self._at_first_output[0], _traces(edits)):
                 label, names, watch = self._watches[index]
-                report.late |= names
+                report.sharing.late |= names
                 late.append((label, watch))
         report.counters = {place for place, each in self._counters.items() if each.was_read}
         operations = {}
@@ -158,7 +158,7 @@ class Transaction:
         )
         edited = [names for index in edits if (names := self._watches[index][1]) != CARRIED]
         report.wrote, self.has_edited_state = bool(writes), bool(edited)
-        report.written = set(self._marks()).union(*edited)
+        report.sharing.written = set(self._marks()).union(*edited)
         return writes, late
 
     def first_write(self) -> str:

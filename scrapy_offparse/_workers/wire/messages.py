@@ -119,19 +119,9 @@ class Topic(enum.Enum):
 
 
 @dataclass
-class Report:
-    """What a job depended on. It is checked before the rest of the result is unpacked."""
+class Sharing:
+    """What a job did that code on the reactor could see in another order."""
 
-    attributes: set[Place] = field(default_factory=set)
-    counters: set[Place] = field(default_factory=set)
-    tables: dict[Place, TableReads] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
-    written_keys: dict[Place, list[Any]] = field(default_factory=dict)
-    is_by_chance: bool = False
-    """Whether it read a clock or entropy. Only a repeated job tells."""
-    wrote: bool = False
-    acted: bool = False
-    """Whether it had an effect outside the process, as only marked work can."""
     written: set[Place] = field(default_factory=set)
     """What it changed, but for what its request carries."""
     loggers: set[str] = field(default_factory=set)
@@ -146,12 +136,38 @@ class Report:
     """Attributes of the owners. Any global or class attribute may have been read too."""
     holds_items: bool = False
     """Whether it could still reach an item by the time that the pipelines have had it."""
+    has_page_objects: bool = False
+    """Their caches stay in the worker."""
+
+
+class Traces(NamedTuple):
+    """For a check."""
+
+    outputs: dict[Field, str]
+    items: dict[Field, str]
+    """As they left each pipeline."""
+    writes: dict[Field, str]
+
+
+@dataclass
+class Report:
+    """What a job depended on. It is checked before the rest of the result is unpacked."""
+
+    attributes: set[Place] = field(default_factory=set)
+    counters: set[Place] = field(default_factory=set)
+    tables: dict[Place, TableReads] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    written_keys: dict[Place, list[Any]] = field(default_factory=dict)
+    is_by_chance: bool = False
+    """Whether it read a clock or entropy. Only a repeated job tells."""
+    wrote: bool = False
+    acted: bool = False
+    """Whether it had an effect outside the process, as only marked work can."""
+    sharing: Sharing = field(default_factory=Sharing)
     outputs: int = 0
     requests: int = 0
     seconds: float = 0.0
     """What the callback itself took, without our work in the middle of it."""
-    has_page_objects: bool = False
-    """Their caches stay in the worker."""
     lazy: bool = False
     is_async: bool = False
     stats: list[StatCall] = field(default_factory=list)
@@ -159,10 +175,7 @@ class Report:
     """The pickled digests of the library modules that it may have run."""
     is_profiled: bool = False
     """Then it took longer than it usually would."""
-    trace: dict[Field, str] | None = None
-    trace_of_items: dict[Field, str] = field(default_factory=dict)
-    """As they left each pipeline."""
-    trace_of_writes: dict[Field, str] = field(default_factory=dict)
+    traces: Traces | None = None
 
 
 class Done(NamedTuple):
