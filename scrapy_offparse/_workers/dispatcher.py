@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from scrapy.http import Response
 from scrapy.spiders import CrawlSpider
 
-from scrapy_offparse import _tuning
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._callbacks.stopwatch import Stopwatch
 from scrapy_offparse._compat import engine, http, parts, spiders
 from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._config import PROCESS, Config
 from scrapy_offparse._links.delivery import Delivery
-from scrapy_offparse._marks import is_async
 from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
 from scrapy_offparse._recording import call_pipeline
 from scrapy_offparse._stages import Callback, LaterStage, Stage
@@ -31,19 +27,16 @@ from scrapy_offparse._trees.turns import Turns
 from scrapy_offparse._workers.account import Account
 from scrapy_offparse._workers.blame import Blame, transfer_error
 from scrapy_offparse._workers.checks.checker import Checker
-from scrapy_offparse._workers.history import Costs
 from scrapy_offparse._workers.objections import Objections
 from scrapy_offparse._workers.policy import Policy
 from scrapy_offparse._workers.pools import Pools
+from scrapy_offparse._workers.pricing import Pricing
 from scrapy_offparse._workers.project import Plan, Project
 from scrapy_offparse._workers.trip import Objection, Trip
 from scrapy_offparse._workers.wire.messages import Call, Done, Refused
 from scrapy_offparse.errors import OffparseError
 
 _SOON_TO_CHANGE = (Cause.FIRST_RUN, Cause.STARTING)
-_UNTIMED = (Cause.OPTED_OUT, Cause.DEBUGGING, Cause.MARKED, Cause.SMALL)
-_LEAST_WORTH_SIFTING = 8
-_HOOKS_TIMED, _PAGES_TO_SETTLE, _THEN_ONE_IN = 8, 64, 7
 # Scrapy needs one to take what a callback has returned to the pipelines.
 _TURNS_TO_PIPELINES = 2
 _IN_DOUBT = Reason(Cause.CHECKED, "waits for the outcome of a check")
@@ -61,19 +54,19 @@ class Dispatcher:
     ) -> None:
         crawler = reporter.crawler
         self._trees, self._pipelines, self._delivery = trees, pipelines, delivery
-        self._reporter, self._account = reporter, Account(trees.load, reporter)
+        self._reporter, account = reporter, Account(trees.load, reporter)
         project = Project(crawler, pipelines.stages)
         self.pools = Pools(
-            config, project.owners, self._account, reporter, makes_rows=delivery.makes_rows
+            config, project.owners, account, reporter, makes_rows=delivery.makes_rows
         )
-        self._policy = Policy(config, project, self.pools, self._account)
+        self._policy = Policy(config, project, self.pools, account)
+        self._pricing = Pricing(self._policy, account, delivery, reporter)
         self._blame = Blame(self._policy, self.pools, reporter)
         self._objections = Objections(crawler, project.owners, intake)
-        self._checker = Checker(config, pipelines, self._blame, self._account, reporter)
+        self._checker = Checker(config, pipelines, self._blame, account, reporter)
         self._paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
         self._turns = Turns()
         self._callbacks_started = 0
-        self._timed: WeakKeyDictionary[Response, tuple[Costs, Stopwatch]] = WeakKeyDictionary()
 
     def is_likely_to_leave(self, callback: Callback, size: int) -> bool:
         at_first = self.pools.are_started or not self._policy.weighs
@@ -120,7 +113,7 @@ class Dispatcher:
             backoff.note_page(is_tried=any(stage.key == key for stage in plan.moved))
         # If a later stage can't go, the page is sent again without it.
         while refused := await self._travel(page, plan):
-            self._lose(page.trip)
+            self._pricing.note_loss(page.trip)
             if not (shorter := self._blame.shorter(plan, refused)):
                 page.reason = self._blame.fall_back(page, refused)
                 return
@@ -180,11 +173,6 @@ class Dispatcher:
             self.pools.grow_if_behind(trip.client)
             return refused
 
-    def _lose(self, trip: Trip | None) -> None:
-        if trip and hasattr(trip, "job") and trip.job.is_warm:
-            self._account.spend_elsewhere(trip.job.worked, trip.client.pool.size)
-        self._policy.review()
-
     async def commit_later(self, page: Page) -> bool:
         """Whether the commit is to wait for the first output. Otherwise it is to follow at once."""
         # The pipelines get items in the order in which callbacks have run, so others go first.
@@ -212,7 +200,7 @@ class Dispatcher:
         is_checked = not is_proved or self._checker.is_worth_it(history, report, size)
         done = trip.settle(commits=not is_checked)
         if isinstance(done, Refused):
-            self._lose(trip)
+            self._pricing.note_loss(trip)
             page.reason = self._blame.fall_back(page, done)
             return None
         if is_checked:
@@ -228,8 +216,8 @@ class Dispatcher:
         return self._pipelines.unwrap(outputs, plan.pipelines) if plan.pipelines else outputs
 
     def _note_accepted(self, page: Page) -> None:
-        plan, trip, reporter, account = page.plan, page.trip, self._reporter, self._account
-        history, report, job = self._policy.histories[page.callback.key], trip.report, trip.job
+        plan, report, reporter = page.plan, page.trip.report, self._reporter
+        history = self._policy.histories[page.callback.key]
         self._callbacks_started += 1
         self._blame.note_success(plan, page.ticket)
         reporter.ran(page.callback.name, PROCESS)
@@ -241,32 +229,7 @@ class Dispatcher:
         if report.wrote:
             reporter.count("state/commits")
         history.trust.unchecked += 1
-        costs = history.costs
-        work = report.seconds / costs.slowdown
-        saved = self._spared(plan, costs, work, report.requests)
-        # One that started over has met a library for the first time, which later ones won't.
-        is_typical = job.is_warm and not job.has_started_over
-        overhead = max(0.0, job.worked - work) * is_typical
-        price = account.price_of(trip.overhead + _tuning.scaled(_tuning.TRIP_UNMEASURED), overhead)
-        reporter.timed(job.waited, job.worked, work)
-        account.save(saved)
-        account.spend_elsewhere(overhead, trip.client.pool.size)
-        costs.note_job(price, report.outputs)
-        if not report.is_profiled:
-            costs.note_page(len(page.response.body), saved, report.outputs)
-        if is_typical and saved < price:
-            self._policy.review()
-
-    def _spared(self, plan: Plan, costs: Costs, work: float, requests: int) -> float:
-        """Of a page's work, what a job spares the crawl beyond what the default pool would."""
-        sifted, callback = 0.0, plan.callback
-        is_sifted_anyway = (callback.crawls or callback.lists_sitemap) and not plan.has_hooks
-        is_worth_it = requests > _LEAST_WORTH_SIFTING and not is_sifted_anyway
-        if is_worth_it and self._delivery.is_unseen(past_hooks=plan.has_hooks):
-            sifted = requests * _tuning.scaled(_tuning.REQUEST)
-        # On one CPU moving work gains nothing, though it still ends a stall.
-        is_gain = self._account.cpus > 1 or work > _tuning.SLOW_PAGE
-        return sifted + max(0.0, work - costs.in_thread) * is_gain
+        self._pricing.note_job(page)
 
     def timed(self, page: Page, call: Callable[[], Any]) -> Any:
         """Makes a call on the reactor, and learns from it."""
@@ -276,50 +239,10 @@ class Dispatcher:
         history.backoff.pages_to_wait -= reason.needs_reactor or reason is history.backoff.reason
         if reason is history.obstacle and reason.needs_reactor:
             self._blame.explain(page.callback, reason)
-        # Measuring is a cost too, and a callback that has long been cheap seldom changes.
-        is_settled = (
-            reason.cause is Cause.CHEAP and not page.trip and history.costs.pages > _PAGES_TO_SETTLE
-        )
-        if reason.cause in _UNTIMED or (is_settled and self._callbacks_started % _THEN_ONE_IN):
-            return call()
-        watch, pages = Stopwatch(partial(self._measured, page)), history.costs.pages
-        is_sample = pages < _HOOKS_TIMED or not pages % _THEN_ONE_IN
-        if self._delivery.has_hooks and is_sample and not page.check:
-            self._timed[page.response] = history.costs, watch
-        return watch.call(call)
+        return self._pricing.timed(page, call)
 
     def timed_hooks(self, response: Response, output: Any) -> Any:
-        timed = self._timed.pop(response, None) if self._timed else None
-        if not timed or not isinstance(output, AsyncIterator):
-            return output
-        costs, inner = timed
-        before = inner.seconds
-
-        def note(outer: Stopwatch) -> None:
-            costs.in_hooks = max(0.0, outer.seconds - (inner.seconds - before))
-
-        return Stopwatch(note).call(lambda: output)
-
-    def _measured(self, page: Page, watch: Stopwatch) -> None:
-        callback, reason, size = page.callback, page.reason, len(page.response.body)
-        history = self._policy.histories[callback.key]
-        assert reason
-        if page.trip:
-            page.trip.after_run_on_reactor(raised=watch.raised)
-        if page.check:  # tracing it has taken a while, so it tells nothing of its cost
-            return page.check.end_of_callback(parsing.seconds_saved(page.response))  # type: ignore[no-any-return]
-        if watch.waited and not callback.crawls and is_async(callback.target):
-            history.obstacle = history.obstacle or Reason(Cause.ASYNC)
-        costs, plan = history.costs, self._policy.plan(callback)
-        costs.items, costs.stages = watch.outputs - watch.requests, len(plan.moved)
-        costs.in_thread = parsing.seconds_saved(page.response)
-        # A pipeline's first item may have had to wait for its tables.
-        each_item = sum(stage.timings.mean for stage in plan.moved if stage.timings.count > 1)
-        work = watch.seconds + costs.items * each_item + costs.in_hooks * plan.has_hooks
-        spared = self._spared(plan, costs, work + costs.in_thread, watch.requests)
-        if reason.needs_reactor or reason.cause in (Cause.CONFLICT, Cause.ASYNC):
-            self._reporter.losses[f"{callback.name} {reason}"] += watch.seconds
-        self._policy.note_run(callback, size, spared, watch.outputs)
+        return self._pricing.timed_hooks(response, output)
 
     async def call(
         self, stage: Stage, response: Response | None, args: Any, kwargs: Any

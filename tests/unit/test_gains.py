@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from scrapy_offparse._stages import Callback
-from scrapy_offparse._workers.dispatcher import Dispatcher
 from scrapy_offparse._workers.history import Costs
+from scrapy_offparse._workers.pricing import Pricing
 from scrapy_offparse._workers.project import Plan
 
 
@@ -15,9 +15,9 @@ from scrapy_offparse._workers.project import Plan
     [(False, True, True), (True, True, False), (False, False, False)],
 )
 def test_sifting_counts_where_only_a_job_would_do_it(crawls, is_unseen, is_credited):
-    dispatcher = SimpleNamespace(
+    pricing = SimpleNamespace(
         _account=SimpleNamespace(cpus=2),
         _delivery=SimpleNamespace(is_unseen=lambda past_hooks: is_unseen),
     )
     plan = Plan(Callback(print, print, "parse", "parse", crawls=crawls), (), 1)
-    assert (Dispatcher._spared(dispatcher, plan, Costs(), 0.01, 200) > 0.01) is is_credited
+    assert (Pricing._spared(pricing, plan, Costs(), 0.01, 200) > 0.01) is is_credited
