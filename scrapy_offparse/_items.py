@@ -24,7 +24,7 @@ def is_item_class(cls: type) -> bool:
 
 
 def fields_in(item: Any) -> MutableMapping[str, Any]:
-    if isinstance(item, dict):
+    if isinstance(item, dict | Item):
         return item
     from itemadapter import ItemAdapter
 
