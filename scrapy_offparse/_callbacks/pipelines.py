@@ -90,7 +90,7 @@ class Pipelines:
 
     async def through(self, number: int, item: Any) -> Any:
         """Runs one pipeline alone, and times it."""
-        watch = Stopwatch(lambda _: None)
+        watch = Stopwatch()
         try:
             return await watch.wait_for(self._each[number](item))
         finally:

@@ -18,7 +18,7 @@ _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 class Stopwatch:
     """Runs only while the callback's own code does."""
 
-    def __init__(self, on_end: Callable[[Stopwatch], None]) -> None:
+    def __init__(self, on_end: Callable[[Stopwatch], None] | None = None) -> None:
         self.seconds = 0.0
         self.outputs = self.requests = 0
         self.waited = self.raised = False
@@ -30,6 +30,12 @@ class Stopwatch:
 
     def pause(self) -> None:
         self.seconds += _clock() - self._since
+
+    def _end(self) -> None:
+        # It leads to the response, and Scrapy stops downloading while too many of those are alive.
+        on_end, self._on_end = self._on_end, None
+        if on_end:
+            on_end(self)
 
     def count(self, output: object) -> None:
         self.outputs += output is not None
@@ -49,7 +55,7 @@ class Stopwatch:
             if not is_lazy and not inspect.iscoroutine(result):
                 for output in result if type(result) is list else [result]:
                     self.count(output)
-                self._on_end(self)
+                self._end()
         if type(result) is GeneratorType:
             return self._iterate(result)
         if isinstance(result, AsyncIterator):
@@ -75,7 +81,7 @@ class Stopwatch:
                 self.count(output)
                 yield output
         finally:
-            self._on_end(self)
+            self._end()
 
     async def _iterate_async(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
         try:
@@ -87,7 +93,7 @@ class Stopwatch:
                 self.count(output)
                 yield output
         finally:
-            self._on_end(self)
+            self._end()
 
     async def _finish(self, coroutine: Any) -> Any:
         result = None

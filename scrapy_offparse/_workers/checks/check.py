@@ -43,7 +43,7 @@ class Check(Stopwatch):
         is_undisturbed: bool,
     ) -> None:
         """``is_undisturbed`` says that at a yield, only a turn of the loop runs other code."""
-        super().__init__(lambda _: self._end_of_output())
+        super().__init__()
         self.trip: Trip = page.trip
         self.plan: Plan = page.plan
         plan, report, stats = self.plan, self.trip.report, self.trip.client.reporter.stats
@@ -94,7 +94,8 @@ class Check(Stopwatch):
         self.parsing = parsing
         self._one_less()
 
-    def _end_of_output(self) -> None:
+    def _end(self) -> None:
+        """Of the output of one call."""
         if self.plan.pipelines:
             self._before_pipelines = self._what_it_wrote()[0]
         self._one_less()
