@@ -98,7 +98,7 @@ class Assembly:
         from scrapy_offparse._links.rules import Rules
 
         config, crawler, reporter, trees = self._config, self._crawler, self.reporter, self._trees
-        rules = Rules(spider, config, trees, reporter)
+        rules = Rules(spider, reporter)
         knows_order = bool(intake) or not is_asyncio_available()
         tests = (lambda: knows_order), partial(scraper.processor_self_test, crawler)
         can_skip = self._moves_callbacks and parts.passes("Moving pipelines", *tests)

@@ -6,19 +6,23 @@ import shutil
 
 import pytest
 
-from tests.crawling import IS_NEWER, REACTORS, SHIPPED, beside_stock, crawl
+from tests.crawling import IS_NEWER, REACTORS, SHIPPED, beside_stock, like_stock
 from tests.spiders.links import (
     Costly,
+    EditsItsExtractor,
     Following,
     Hooked,
     Listening,
     Mapped,
     Patching,
+    RaisesTwice,
     Rationed,
     Reruled,
     Ruled,
     RuledAtHome,
+    RulesForEachSite,
     Steering,
+    StopsFollowing,
     Unfiltered,
     Wrapping,
 )
@@ -67,11 +71,11 @@ def test_links_are_sifted_at_the_default_settings(start):
     assert ours.stats["offparse/callbacks/process"] and ours.stats["offparse/requests/sifted"]
 
 
-def test_the_default_pool_sifts_the_links_of_small_pages_without_a_thread(start):
+def test_the_default_pool_sifts_the_links_of_small_pages(start):
     stock, ours = beside_stock(Ruled, "thread", start_urls=start, **{**IN_TURN, **SHIPPED})
     assert ours.output() == stock.output()
     assert ours.stats["offparse/trees/skipped/small"] >= PAGES
-    assert ours.stats["offparse/requests/sifted"] and not ours.stats["offparse/links/thread"]
+    assert ours.stats["offparse/requests/sifted"]
 
 
 def test_a_crawl_spiders_links_are_sifted_when_its_callback_stays_on_the_reactor(start):
@@ -91,10 +95,33 @@ def test_a_later_rules_hook_runs_after_the_earlier_requests_are_scheduled(start)
     assert ours.stats["user/fewest"] == 3 and not ours.stats["offparse/requests/sifted"]
 
 
-def test_rules_that_change_during_the_extraction_get_their_own_links(start):
-    ours = crawl(Reruled, "auto", start_urls=start)
-    assert ours.stats["offparse/links/thread"] and not ours.errors
-    assert sorted({item["page"] for item in ours.items}) == list(range(PAGES))
+def test_a_rule_that_is_added_between_two_pages_holds(start):
+    ours = compared(Reruled, place="reactor", start_urls=start)
+    # The first page's requests name their rule by its position, which is now the new one's.
+    assert not {0, 1} & {item["page"] for item in ours.items}
+
+
+@pytest.mark.parametrize("spider", [RulesForEachSite, EditsItsExtractor])
+@pytest.mark.parametrize("options", [{}, SHIPPED], ids=["all", "shipped"])
+def test_a_pages_links_are_those_of_the_rules_that_its_callback_left(site, spider, options):
+    def links(n):
+        return "".join(f"<a href='/page/{10 * n + k}?site={n}'>Link</a>" for k in range(3)) * 200
+
+    urls = [site.serve(f"<title>Page {n}</title>{links(n)}".encode()) for n in range(8)]
+    ours = like_stock(spider, "thread", start_urls=urls, **{"WITNESS_REQUESTS": False, **options})
+    assert len(ours.items) == 8 * 3
+
+
+def test_a_callback_may_end_the_following_of_its_own_page(start):
+    ours = like_stock(StopsFollowing, "thread", start_urls=start, **SHIPPED)
+    assert [item["page"] for item in ours.items] == [0]
+
+
+@pytest.mark.skipif(not IS_NEWER, reason="it follows no links after an error")
+def test_a_hooks_error_does_not_hide_the_callbacks(start):
+    for result in beside_stock(RaisesTwice, "thread", start_urls=start, **SHIPPED):
+        assert "ValueError: in the callback" in result.stderr
+        assert "KeyError: 'in the hook'" in result.stderr
 
 
 def test_code_that_reads_a_rules_requests_in_a_worker_gets_real_ones(start):

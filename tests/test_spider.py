@@ -65,32 +65,20 @@ def test_nothing_is_deprecated_and_nothing_keeps_running(steering):
 
 
 @pytest.mark.parametrize(
-    ("spider", "pool", "callbacks", "links"),
-    [
-        (kinds.HooklessRules, "thread", {"reactor"}, "links/thread"),
-        (kinds.MarkedHooklessRules, "thread", {"thread"}, "links/thread"),
-        (kinds.Rules, "process", {"process"}, "callbacks/process"),
-        (kinds.HooklessRules, "process", {"reactor"}, "links/thread"),
-    ],
-)
-def test_crawl_spider_rules(site, spider, pool, callbacks, links):
-    ours = like_stock(spider, pool, start_urls=site.pages(1, of=60))
-    assert ours.places(item for item in ours.items if item["page"] > 2) == callbacks
-    assert ours.stats[f"offparse/{links}"] >= len(ours.items) - 2
-
-
-@pytest.mark.parametrize(
     ("spider", "pool", "callbacks"),
     [
+        (kinds.HooklessRules, "thread", {"reactor"}),
+        (kinds.HooklessRules, "process", {"reactor"}),
+        (kinds.MarkedHooklessRules, "thread", {"thread"}),
         (kinds.Rules, "thread", {"reactor"}),
+        (kinds.Rules, "process", {"process"}),
         (kinds.MarkedRules, "thread", {"thread"}),
         (kinds.EngineRules, "process", {"reactor"}),
     ],
 )
-def test_no_pool_comes_between_a_rules_callback_and_its_hooks(site, spider, pool, callbacks):
+def test_crawl_spider_rules(site, spider, pool, callbacks):
     ours = like_stock(spider, pool, start_urls=site.pages(1, of=60))
     assert ours.places(item for item in ours.items if item["page"] > 2) == callbacks
-    assert not ours.stats["offparse/links/thread"]
 
 
 def test_steering_at_the_default_settings(site):
@@ -101,7 +89,6 @@ def test_steering_at_the_default_settings(site):
 
 def test_a_crawl_spider_that_follows_links_its_own_way_still_does(site):
     ours = like_stock(kinds.OwnFollowing, "thread", start_urls=site.pages(1, of=60))
-    assert not ours.stats["offparse/links/thread"]
     assert len(ours.said("overrides how CrawlSpider follows links")) == 1
 
 

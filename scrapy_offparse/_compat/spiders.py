@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,8 @@ from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 _CRAWL_STEPS = ("_parse", "_callback", "parse_with_rules", "_requests_to_follow")
 FOLLOW_STEP = "_requests_to_follow"
+Extract = Callable[[Any, Any], list[Link]]
+"""Takes a rule's link extractor and a response."""
 
 
 def default_callback(spider: Spider) -> Callable[..., Any]:
@@ -49,10 +51,6 @@ def crawls_as_stock(spider: CrawlSpider) -> bool:
         getattr(getattr(spider, step), "__func__", None) is getattr(CrawlSpider, step)
         for step in _CRAWL_STEPS
     )
-
-
-def has_rules_for_some_pages(spider: CrawlSpider) -> bool:
-    return any(getattr(rule, "from_rules", None) is not None for rule in spider._rules)
 
 
 @cache
@@ -107,16 +105,18 @@ def follows_without_hooks(spider: CrawlSpider) -> bool:
 def requests_to_follow(
     spider: CrawlSpider,
     response: Response,
-    links: Sequence[list[Link]] | None = None,
+    extract: Extract | None = None,
     build: Callable[[int, Link], Any] | None = None,
 ) -> Iterable[Any]:
-    """CrawlSpider's requests for a page, from each rule's links if they are extracted already."""
-    ready = spider._rules
-    if links is not None:
-        ready = list(map(copy.copy, ready))
-        for rule, found in zip(ready, links, strict=True):
-            extractor: Any = SimpleNamespace(extract_links=lambda _, found=found: found)
-            rule.link_extractor = extractor
+    """CrawlSpider's requests for a page. Each rule is read at the moment when Scrapy would."""
+
+    def quick(rule: Any) -> Any:
+        assert extract
+        twin = copy.copy(rule)
+        twin.link_extractor = SimpleNamespace(extract_links=partial(extract, rule.link_extractor))
+        return twin
+
+    ready = map(quick, spider._rules) if extract else spider._rules
     view: Any = SimpleNamespace(_rules=ready, _build_request=build or spider._build_request)
     return CrawlSpider._requests_to_follow(view, response)
 
@@ -126,7 +126,7 @@ def self_test() -> bool:
     ruled = CrawlSpider("ruled", rules=[Rule()])
     page = HtmlResponse("http://a.test/", body=b"<a href=a>A</a>", encoding="utf-8")
     (own,) = requests_to_follow(ruled, page)
-    (given,) = requests_to_follow(ruled, page, [[Link("http://a.test/given", "A")]])
+    (given,) = requests_to_follow(ruled, page, lambda *_: [Link("http://a.test/given", "A")])
     return bool(
         own
         and given

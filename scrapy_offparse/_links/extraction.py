@@ -41,27 +41,11 @@ def extract_links(
     return stock(response)
 
 
-def is_known(extractor: Any) -> bool:
-    """Whether it is Scrapy's or ours, and runs no code of the user's."""
-    home = getattr(extractor.extract_links, "__module__", None)
-    is_ours = home in (LinkExtractor.__module__, "scrapy_offparse.linkextractor")
-    is_plain = type(extractor).__module__ == home and "extract_links" not in vars(extractor)
-    is_stock = is_ours and is_plain and private.EXTRACTING.is_stock()
-    return is_stock and scrapy_is_known() and private.process_value(extractor) is None
-
-
-def extract_all(response: TextResponse, extractors: list[Any]) -> list[list[Link]] | None:
-    """Each extractor's links. None after an error, which CrawlSpider is to meet in its turn."""
-    try:
-        return [
-            extract_links(each, response, each.extract_links)
-            if type(each) is LinkExtractor
-            else each.extract_links(response)
-            for each in extractors
-        ]
-    except Exception:  # a user's extractor can raise anything
-        logger.debug("Extracting the links of %s failed.", response, exc_info=True)
-        return None
+def links_of(extractor: Any, response: TextResponse) -> list[Link]:
+    """For a rule, whose extractor may be of any class."""
+    if type(extractor) is LinkExtractor:
+        return extract_links(extractor, response, extractor.extract_links)
+    return extractor.extract_links(response)  # type: ignore[no-any-return]
 
 
 # A link's URL, or the value it comes from, with the element that holds it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -34,15 +34,15 @@ class Draft:
 def requests_to_follow(
     spider: CrawlSpider,
     response: Response,
-    links: Sequence[list[Link]] | None = None,
+    extract: spiders.Extract | None = None,
     *,
     drafts: bool,
 ) -> Iterable[Any]:
     """For a spider that builds requests as stock. With ``drafts``, some may be a `Draft`."""
     if not (requests.FOLLOWING_IN_SHORT.is_stock() and requests.FOLLOWING.is_stock()):
-        if links is None:
+        if extract is None:
             return getattr(CrawlSpider, spiders.FOLLOW_STEP)(spider, response)  # type: ignore[no-any-return]
-        return spiders.requests_to_follow(spider, response, links)
+        return spiders.requests_to_follow(spider, response, extract)
     drafts = drafts and not spiders.processes_requests(spider)
     models: dict[int, tuple[Request, requests.Maker]] = {}
 
@@ -58,4 +58,4 @@ def requests_to_follow(
         meta = {**model.meta, "link_text": text}
         return Draft(model, url, meta) if drafts else make(url, meta)
 
-    return spiders.requests_to_follow(spider, response, links, build)
+    return spiders.requests_to_follow(spider, response, extract, build)

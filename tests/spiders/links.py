@@ -1,5 +1,7 @@
 """Spiders whose pages are full of links that Scrapy will drop."""
 
+import re
+
 import scrapy
 from scrapy.core.scheduler import Scheduler
 from scrapy.dupefilters import RFPDupeFilter
@@ -64,7 +66,7 @@ class Rationed(RuledAtHome):
 
 
 class Reruled(RuledAtHome):
-    """Gains a rule while a page's links are being extracted elsewhere."""
+    """Gains a rule just after its first page."""
 
     @on_reactor
     def parse_start_url(self, response):
@@ -74,6 +76,35 @@ class Reruled(RuledAtHome):
     def add_rule(self):
         self.rules = [Rule(LinkExtractor(allow="nothing")), *self.rules]
         self._compile_rules()
+
+
+class RulesForEachSite(Ruled):
+    def parse_start_url(self, response):
+        self.rules = [Rule(LinkExtractor(allow=f"site={number(response)}"), "parse_page")]
+        self._compile_rules()
+
+
+class EditsItsExtractor(Ruled):
+    rules = [Rule(LinkExtractor(), "parse_page")]
+
+    def parse_start_url(self, response):
+        self.rules[0].link_extractor.allow_res = [re.compile(f"site={number(response)}")]
+
+
+class StopsFollowing(Ruled):
+    def parse_start_url(self, response):
+        self._follow_links = False
+        yield page(response)
+
+
+class RaisesTwice(Ruled):
+    rules = [Rule(process_links="fail")]
+
+    def parse_start_url(self, response):
+        raise ValueError("in the callback")
+
+    def fail(self, links):
+        raise KeyError("in the hook")
 
 
 class Wrapping(Ruled):

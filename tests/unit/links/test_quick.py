@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy.link import Link
+from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse._compat import spiders
@@ -75,10 +76,11 @@ def test_any_href_is_followed_as_scrapy_would(values, url, base, encoding, args,
 @settings(seeded, max_examples=300)
 @given(st.lists(hrefs, min_size=3, max_size=6))
 def test_any_link_gives_crawlspiders_request(values):
-    spider = CrawlSpider("ruled", rules=[Rule(), Rule()])
+    spider = CrawlSpider("ruled", rules=[Rule(LinkExtractor()), Rule(LinkExtractor())])
     urls = (value if ":" in value else f"http://a.test/{value}" for value in values)
     links = [Link(url, f"text {index}") for index, url in enumerate(urls)]
-    arguments = spider, page([]), [links[::2], links[1::2]]
+    halves = {id(each.link_extractor): links[n::2] for n, each in enumerate(spider.rules)}
+    arguments = spider, page([]), lambda extractor, _: halves[id(extractor)]
     stock = spiders.requests_to_follow(*arguments)
     copies = following.requests_to_follow(*arguments, drafts=False)
     drafts = following.requests_to_follow(*arguments, drafts=True)
