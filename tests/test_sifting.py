@@ -14,6 +14,8 @@ from tests.spiders.links import (
     Hooked,
     Listening,
     Mapped,
+    Partnered,
+    PartneredLate,
     Patching,
     RaisesTwice,
     Rationed,
@@ -122,6 +124,23 @@ def test_a_hooks_error_does_not_hide_the_callbacks(start):
     for result in beside_stock(RaisesTwice, "thread", start_urls=start, **SHIPPED):
         assert "ValueError: in the callback" in result.stderr
         assert "KeyError: 'in the hook'" in result.stderr
+
+
+@pytest.mark.skipif(not IS_NEWER, reason="it reads allowed_domains once")
+@pytest.mark.parametrize(
+    ("spider", "pool", "place"),
+    [
+        (Partnered, "thread", "reactor"),
+        (Partnered, "auto", "process"),
+        (PartneredLate, "auto", "process"),
+    ],
+)
+def test_a_pipeline_may_allow_a_domain_for_the_requests_after_its_item(site, spider, pool, place):
+    partner = site.url.replace("127.0.0.1", "localhost")
+    start = site.serve("".join(f"<a href='{partner}/page/{n}'>A</a>" for n in range(5)).encode())
+    ours = like_stock(spider, pool, start_urls=[start], WITNESS_REQUESTS=False)
+    assert ours.stats["user/partner_pages"] == 5 and ours.places() == {place}
+    assert ours.said("AllowsPartners.process_item, through allowed_domains, could")
 
 
 def test_code_that_reads_a_rules_requests_in_a_worker_gets_real_ones(start):

@@ -23,6 +23,7 @@ from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse._compat import engine, requests, scheduling
 from scrapy_offparse._compat.patches import Route
+from scrapy_offparse._guards.output.observers import Observers
 from scrapy_offparse._recording import Recording
 
 _OFFSITE = "scrapy.downloadermiddlewares.offsite.OffsiteMiddleware"
@@ -45,6 +46,7 @@ class Sifter:
     def self_test(self) -> bool:
         """Reads each attribute that sifting will."""
         observer_of_requests(self._crawler)
+        self._observers = Observers(self._crawler)
         receivers = scheduling.receivers(self._crawler, signals.request_scheduled)
         owners = [getattr(receiver, "__self__", None) for receiver in receivers]
         offsite = [owner for owner in owners if isinstance(owner, OffsiteMiddleware)]
@@ -61,6 +63,8 @@ class Sifter:
             return "a patch to Scrapy"
         if scheduling.logs_each(scheduling.duplicate_filter(self._crawler)):
             return "DUPEFILTER_DEBUG"
+        if editor := self._observers.editor_of_domains():
+            return f"{editor.name}, through allowed_domains,"
         if self._referer:
             default, named = scheduling.referrer_policies(self._referer)
             for policy in (default, *named.values()):

@@ -12,6 +12,7 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_offparse import on_reactor
+from tests.exactness.spiders.base import Component
 from tests.spiders.common import compute, here, number
 
 
@@ -105,6 +106,40 @@ class RaisesTwice(Ruled):
 
     def fail(self, links):
         raise KeyError("in the hook")
+
+
+class AllowsPartners(Component):
+    def process_item(self, item):
+        self.allow(item["partner"])
+        return item
+
+    def allow(self, host):
+        self.crawler.spider.allowed_domains.append(host)
+
+
+class Partnered(CrawlSpider):
+    """A pipeline allows the host that the page's links lead to."""
+
+    name = "partnered"
+    rules = [Rule(callback="parse_page")]
+    custom_settings = {"ITEM_PIPELINES": {AllowsPartners: 100}}
+
+    def __init__(self, **arguments):
+        super().__init__(allowed_domains=["127.0.0.1"], **arguments)
+
+    def parse_start_url(self, response):
+        yield {"partner": "localhost", "at": here()}
+
+    def parse_page(self, response):
+        self.crawler.stats.inc_value("user/partner_pages")
+
+
+class PartneredLate(Partnered):
+    """Its first request comes before the item, and so is offsite."""
+
+    def parse_start_url(self, response):
+        yield response.follow(response.css("a")[0].attrib["href"] + "?early", self.parse_page)
+        yield from super().parse_start_url(response)
 
 
 class Wrapping(Ruled):

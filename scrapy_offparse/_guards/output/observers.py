@@ -26,6 +26,12 @@ class Observer(NamedTuple):
     entry: object
 
 
+_DOMAINS = "allowed_domains"
+_HOSTS = (_DOMAINS, "host_regex")
+# From Scrapy 2.20 on, it reads the spider's list again for each request.
+_OFFSITE = Observer("the offsite middleware", None, Touches(others={_DOMAINS: Use.LOOK}), None)
+
+
 class Observers:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
@@ -47,7 +53,16 @@ class Observers:
             entries += self._pipelines[pipelines_from:]
             for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
                 entries += scheduling.receivers(crawler, getattr(signals, name))
-        return list(map(self._observer, entries))
+        return [*map(self._observer, entries), *[_OFFSITE] * (pipelines_from is not None)]
+
+    def editor_of_domains(self) -> Observer | None:
+        """A pipeline or receiver that may change which of a page's later requests are offsite."""
+        domains = id(getattr(self._crawler.spider, _DOMAINS, self))
+        for each in self.on_reactor(hooks=False, pipelines_from=0):
+            named = (each.touches.may_write(n, is_its_own=False, is_mutable=True) for n in _HOSTS)
+            if domains in each.touches.objects or any(named):
+                return each
+        return None
 
     def of_log(self, loggers: Iterable[str]) -> list[Observer]:
         """The user's code that finishes the lines of those loggers."""
