@@ -74,6 +74,7 @@ class Assembly:
         parts.passes(
             "Sparing tasks", parts.scrapy_is_tested, lambda: knows_order, self._spare_tasks
         )
+        self.downloads.open()
         if not _machine.has_addresses_for(2 * config.threads):
             self._trees.threads.give_up("the address space is capped too tightly")
         needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test

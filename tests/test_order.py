@@ -5,6 +5,7 @@ import sys
 import pytest
 import scrapy
 
+from scrapy_offparse import OffloadSpider, in_worker
 from tests.crawling import IS_NEWER, POOLS, SHIPPED, beside_stock, crawl, like_stock
 from tests.exactness.spiders.base import Component
 from tests.spiders.common import compute, number
@@ -61,6 +62,33 @@ def test_a_page_that_is_checked_late_is_through_before_the_next_one_starts(site)
     assert pages(ours) == sorted(pages(ours))
     assert len(ours.items) == 4 * Sections.count
     assert ours.stats["offparse/checks/made"] > 0
+
+
+class MeetsTrouble(OffloadSpider):
+    """A request is retried while the page before it is still in the pool."""
+
+    name = "meets_trouble"
+
+    def parse(self, response):
+        yield from (response.follow(url, self.leaf) for url in self.rest)
+        yield response.follow("/page/1?delay=0.2", self.slow)
+
+    @in_worker
+    def slow(self, response):
+        compute(0.6)
+        yield response.follow("/page/2", self.leaf)
+
+    def leaf(self, response):
+        yield {"page": number(response)}
+
+
+@pytest.mark.parametrize("pool", ["thread", "auto"])
+def test_a_retry_lets_no_request_pass_the_links_of_the_page_before(site, pool):
+    rest = [f"/page/{page}delay=0.15" for page in ("3?", "4?", "9?status=503&")]
+    options = {"start_urls": site.pages(1), "rest": rest, "CONCURRENT_REQUESTS": 1}
+    stock, ours = beside_stock(MeetsTrouble, pool, **options)
+    assert pages(ours) == pages(stock) == [2, 4, 3]
+    assert moved(ours, pool)
 
 
 class CountsResponses(Component):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,6 +30,24 @@ def add_last_input_hook(crawler: Crawler, hook: Callable[[Response], None]) -> N
     ``from_crawler``, and can't be added when the settings are frozen before the spider exists.
     """
     crawler.engine.scraper.spidermw.methods["process_spider_input"].append(hook)
+
+
+def wait_after_downloads(crawler: Crawler, wait: Callable[[], Awaitable[None]]) -> bool:
+    """Before any downloader middleware, since one that retries or redirects skips all the rest."""
+
+    async def process_response(request: Request, response: Response) -> Response:
+        await wait()
+        return response
+
+    async def process_exception(request: Request, exception: Exception) -> None:
+        await wait()
+
+    hooks = crawler.engine.downloader.middleware.methods
+    if not hooks.get("process_response"):  # where ours must be
+        return False
+    hooks["process_response"].appendleft(process_response)
+    hooks["process_exception"].appendleft(process_exception)
+    return True
 
 
 def hooks_self_test(crawler: Crawler) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -10,6 +11,7 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
 from scrapy_offparse import _setup
+from scrapy_offparse._compat import engine, parts
 from scrapy_offparse._config import Config
 from scrapy_offparse._stages import Callback, find, opted_out
 from scrapy_offparse._stats import Reporter
@@ -25,12 +27,19 @@ class DownloadHooks:
     def __init__(self, crawler: Crawler, config: Config, trees: Trees, reporter: Reporter) -> None:
         self._crawler = crawler
         self._in_order = config.in_order
+        """Whether it is for `after` to keep a response until the page before it is through."""
         self._trees, self._budget = trees, trees.budget
         self._reporter = reporter
         self._sees_compressed = _setup.sees_compressed(crawler.settings, reporter)
         is_limited = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._hosts = None if is_limited else HostQueues(crawler)
         self.is_likely_to_leave: Callable[[Callback, int], bool] = lambda callback, size: False
+
+    def open(self) -> None:
+        if self._in_order:
+            wait = partial(self._budget.idle, self._outputs_handled)
+            hook = partial(engine.wait_after_downloads, self._crawler, wait)
+            self._in_order = not parts.passes("Keeping the order of retries", hook)
 
     async def before(self, request: Request) -> None:
         if self._hosts:
