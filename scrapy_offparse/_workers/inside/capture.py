@@ -18,7 +18,7 @@ from scrapy_offparse._reasons import Cause
 from scrapy_offparse._workers.inside import imports
 from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import pickling, rebuild
-from scrapy_offparse._workers.wire.exceptions import Shown, portable
+from scrapy_offparse._workers.wire.exceptions import Shown
 from scrapy_offparse._workers.wire.messages import PAGE
 
 
@@ -103,7 +103,7 @@ class Capture(logging.Handler):
     def _fields(self, record: logging.LogRecord, inspected: bool) -> dict[str, Any]:
         fields, args = dict(vars(record)), record.args
         error = record.exc_info[1] if record.exc_info else None
-        fields["exc_info"] = portable(error, self._side) if error else record.exc_info
+        fields["exc_info"] = self._side.portable(error) if error else record.exc_info
         if isinstance(args, dict):  # a record unwraps a sole dict, and will again
             fields["args"] = args = (args,)
         for name, value in fields.items():
@@ -146,7 +146,7 @@ class Capture(logging.Handler):
 
 def _with_errors(value: Any, side: WorkerEnd) -> Any:
     if isinstance(value, BaseException):
-        return portable(value, side)
+        return side.portable(value)
     if type(value) in (list, tuple):
         return type(value)(_with_errors(each, side) for each in value)
     return value

@@ -34,7 +34,6 @@ from scrapy_offparse._workers.inside.process_state import JobProcessState
 from scrapy_offparse._workers.inside.result import JobResult
 from scrapy_offparse._workers.inside.transaction import CARRIED, Timer
 from scrapy_offparse._workers.inside.worker_end import WorkerEnd
-from scrapy_offparse._workers.wire import exceptions
 from scrapy_offparse._workers.wire.messages import CALL, PAGE, Call, Refused, Report, Setup, Traces
 from scrapy_offparse.errors import OffparseError
 
@@ -172,7 +171,7 @@ class Runner:
             elif recording.error is not None and not refusals and not self.is_marked:
                 refuse_for(recording.error)
             if recording.error is not None and not refusals:
-                recording.error = exceptions.portable(recording.error, side)
+                recording.error = side.portable(recording.error)
         report.seconds = max(0.0, timer.seconds - transaction.aside.seconds)
         self._check_process()
         if response and (name := http.changed_field(response, fields)):

@@ -26,7 +26,6 @@ from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Effect, Processed, result_of, without_loop
 from scrapy_offparse._stages import Role, Step
 from scrapy_offparse._workers.inside.worker_end import WorkerEnd
-from scrapy_offparse._workers.wire import exceptions
 
 Numbered = Sequence[tuple[int, Step]]
 _NO_ITEMS = (Request, Draft)
@@ -153,7 +152,7 @@ class LeadingPipelines:
                     if trace:
                         trace.add_item(box[1])
         except DropItem as error:
-            box[1], dropped = None, exceptions.portable(error, self._side)
+            box[1], dropped = None, self._side.portable(error)
         else:
             sharing.holds_items = sharing.holds_items or are_held(box)
         running.stage = None

@@ -26,6 +26,7 @@ from scrapy_offparse._workers.inside.owners import Owners
 from scrapy_offparse._workers.inside.store import Store
 from scrapy_offparse._workers.inside.transaction import Transaction
 from scrapy_offparse._workers.wire import channel, pickling, plain, rebuild
+from scrapy_offparse._workers.wire.exceptions import Carrier
 from scrapy_offparse._workers.wire.known import Objects
 from scrapy_offparse._workers.wire.messages import PROJECT, Outline, Refused, Setup, TableRef, Topic
 
@@ -122,6 +123,14 @@ class WorkerEnd(rebuild.PipeEnd):
         value, parcel = pickling.unpack(self, data, self.transaction.known)
         self.keep_alive(parcel)
         return value, parcel.objects
+
+    def portable(self, error: BaseException) -> Any:
+        """Marked work can't run again, and so has to make do with the nearest thing."""
+        carrier = Carrier(self, self.transaction.known)
+        copy = carrier.portable(error)
+        if not carrier.is_exact and not self.is_marked:
+            refuse(Cause.LIMIT, f"passes on a {type(error).__name__} that can't be copied whole")
+        return copy
 
     def keep_alive(self, parcel: pickling.Parcel) -> None:
         """Only marked work gets objects with a ``__del__``. It must run for the original alone."""

@@ -10,8 +10,8 @@ from typing import Any
 
 from tblib import Traceback
 
-from scrapy_offparse._workers.wire.pickling import Rebuilt, dump, pack, unpack
-from scrapy_offparse._workers.wire.rebuild import PipeEnd
+from scrapy_offparse._workers.wire.pickling import Known, Rebuilt, dump, pack, unpack
+from scrapy_offparse._workers.wire.rebuild import PipeEnd, nested
 
 _Frame = tuple[str, str, int, str]
 _FRAMES_AT_EACH_END = 60
@@ -35,39 +35,54 @@ class Shown:
         return self._repr
 
 
-def portable(value: Any, side: PipeEnd, depth: int = 0) -> Any:
-    """Something that pickles, and comes out as the value or as the nearest thing to it."""
-    if isinstance(value, BaseException) and depth < _LONGEST_CHAIN:
-        links = [portable(getattr(value, link), side, depth + 1) for link in _LINKS]
-        links = [link if isinstance(link, Rebuilt) else None for link in links]
-        frames = _frames(value.__traceback__)
-        return Rebuilt(
-            _finish, _bare(value, side, depth), frames, links, value.__suppress_context__
-        )
-    if type(value) is list and any(isinstance(member, BaseException) for member in value):
-        return [portable(member, side, depth + 1) for member in value]  # an ExceptionGroup's
-    return Shown(value) if _copy_of(value, side) is _NO_COPY else value
+class Carrier:
+    def __init__(self, side: PipeEnd, known: Known) -> None:
+        self._side, self._known = side, known
+        self.is_exact = True
+        """Whether all that it has been given will come out as it is."""
+
+    def portable(self, value: Any, depth: int = 0) -> Any:
+        """Something that pickles, and comes out as the value or as the nearest thing to it."""
+        if isinstance(value, BaseException) and depth < _LONGEST_CHAIN:
+            links = [self.portable(getattr(value, link), depth + 1) for link in _LINKS]
+            links = [link if isinstance(link, Rebuilt) else None for link in links]
+            bare, frames = self._bare(value, depth), _frames(value.__traceback__)
+            return Rebuilt(_finish, bare, frames, links, value.__suppress_context__)
+        if type(value) is list and any(isinstance(member, BaseException) for member in value):
+            return [self.portable(member, depth + 1) for member in value]  # an ExceptionGroup's
+        if self._copy_of(value) is not _NO_COPY:
+            return value
+        self.is_exact = False
+        return Shown(value)
+
+    def _copy_of(self, value: Any) -> Any:
+        side, known = self._side, self._known
+        try:
+            return unpack(side, pack(side, value, known, exact=True).data, known)[0]
+        except Exception:  # any object's own hooks may run here
+            return _NO_COPY
+
+    def _bare(self, error: BaseException, depth: int) -> Any:
+        # Pickle would call __init__ with the args, which suits few exceptions that define one.
+        fields = {name: getattr(error, name, None) for name in _fields(type(error))}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        attributes = {n: self.portable(v, depth + 1) for n, v in (fields | vars(error)).items()}
+        args = [self.portable(arg, depth + 1) for arg in error.args]
+        for candidate in (Rebuilt(_assemble, type(error), args, attributes), error):
+            if _looks_like(self._copy_of(candidate), error):
+                return candidate
+        self.is_exact = False
+        # A compiled class, such as pydantic's, may have a pickle whose parts we can't compare.
+        with suppress(Exception):
+            unproved = Rebuilt(nested, pack(self._side, error, self._known).data)
+            if _looks_like(self._copy_of(unproved), error):
+                return unproved
+        base = _portable_base(error, self._side)
+        return Rebuilt(_imitate, type(error).__name__, base, str(Shown(error)))
 
 
-def _copy_of(value: Any, side: PipeEnd) -> Any:
-    try:
-        return unpack(side, pack(side, value, exact=True).data)[0]
-    except Exception:  # any object's own hooks may run here
-        return _NO_COPY
-
-
-def _bare(error: BaseException, side: PipeEnd, depth: int) -> Any:
-    # Pickle would call __init__ with the args, which suits few exceptions that define one.
-    attributes = {name: getattr(error, name, None) for name in _fields(type(error))}
-    attributes = {name: value for name, value in attributes.items() if value is not None}
-    attributes = {n: portable(v, side, depth + 1) for n, v in {**attributes, **vars(error)}.items()}
-    args = [portable(arg, side, depth + 1) for arg in error.args]
-    by_parts = Rebuilt(_assemble, type(error), args, attributes)
-    for candidate in (by_parts, error):
-        copy = _copy_of(candidate, side)
-        if type(copy).__name__ == type(error).__name__ and str(Shown(copy)) == str(Shown(error)):
-            return candidate
-    return Rebuilt(_imitate, type(error).__name__, _portable_base(error, side), str(Shown(error)))
+def _looks_like(copy: object, error: BaseException) -> bool:
+    return type(copy).__name__ == type(error).__name__ and str(Shown(copy)) == str(Shown(error))
 
 
 def _fields(cls: type) -> list[str]:

@@ -5,8 +5,8 @@ import traceback
 
 import pytest
 
-from scrapy_offparse._workers.wire.exceptions import portable
-from scrapy_offparse._workers.wire.pickling import pack, unpack
+from scrapy_offparse._workers.wire.exceptions import Carrier
+from scrapy_offparse._workers.wire.pickling import Known, pack, unpack
 
 
 class Picky(ValueError):
@@ -22,7 +22,7 @@ class Holding(KeyError):
 
 @pytest.fixture
 def cross(here, there):
-    return lambda error: unpack(there, pack(here, portable(error, here)).data)[0]
+    return lambda error: unpack(there, pack(here, Carrier(here, Known()).portable(error)).data)[0]
 
 
 @pytest.mark.parametrize(

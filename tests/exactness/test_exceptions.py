@@ -1,0 +1,87 @@
+"""An exception that leaves a worker is the one that stock Scrapy's code would have got."""
+
+import pydantic
+import pytest
+import scrapy
+from scrapy.exceptions import DropItem
+
+from scrapy_offparse import OffloadSpider
+from tests.crawling import like_stock
+from tests.spiders.common import here, number
+
+
+class Offer(pydantic.BaseModel):
+    price: int
+
+
+class Unusable(Exception):
+    def __init__(self, culprit):
+        super().__init__("unusable")
+        self.culprit = culprit
+
+
+class Validates:
+    def process_item(self, item):
+        try:
+            Offer(price=item["price"])
+        except pydantic.ValidationError as error:
+            raise DropItem("invalid") from error
+        return item
+
+
+class KeepsItsSelector:
+    def process_item(self, item):
+        if item["price"] == "none":
+            raise DropItem("invalid") from Unusable(scrapy.Selector(text="<p>"))
+        return item
+
+
+class Drops(scrapy.Spider):
+    name = "drops"
+
+    async def start(self):
+        self.crawler.signals.connect(self.dropped, scrapy.signals.item_dropped)
+        async for request in super().start():
+            yield request
+
+    def dropped(self, exception):
+        cause = exception.__cause__
+        kinds = type(cause) is pydantic.ValidationError, type(getattr(cause, "culprit", None))
+        self.crawler.stats.inc_value(f"user/{kinds}")
+
+    def parse(self, response):
+        yield {"price": "none" if number(response) in (9, 11) else "1", "at": here()}
+
+
+@pytest.mark.parametrize("pipeline", ["Validates", "KeepsItsSelector"])
+def test_a_receiver_gets_the_real_cause_of_a_drop(site, pipeline):
+    options = {"ITEM_PIPELINES": {f"{__name__}.{pipeline}": 100}, "CONCURRENT_REQUESTS": 1}
+    ours = like_stock(Drops, "auto", start_urls=site.pages(12), **options)
+    assert ours.stats["item_dropped_count"] == 2 and ours.stats["offparse/pipelines/process"]
+
+
+def validate(response):
+    return Offer(price=response.url)
+
+
+def reject(response):
+    raise Unusable(response)
+
+
+class Catches(OffloadSpider):
+    name = "catches"
+
+    async def parse(self, response):
+        try:
+            await self.offload(validate, response)
+        except pydantic.ValidationError as error:
+            yield {"problems": [each["type"] for each in error.errors()]}
+        try:
+            await self.offload(reject, response)
+        except Unusable as error:
+            yield {"is_the_response": error.culprit is response}
+
+
+def test_what_an_offloaded_function_raises_can_be_caught(site):
+    ours = like_stock(Catches, "process", start_urls=site.pages(3))
+    assert len(ours.items) == ours.stats["offparse/functions/process"] == 6
