@@ -1,12 +1,14 @@
 """An exception that leaves a worker is the one that stock Scrapy's code would have got."""
 
+import re
+
 import pydantic
 import pytest
 import scrapy
 from scrapy.exceptions import DropItem
 
 from scrapy_offparse import OffloadSpider
-from tests.crawling import like_stock
+from tests.crawling import beside_stock, like_stock
 from tests.spiders.common import here, number
 
 
@@ -85,3 +87,26 @@ class Catches(OffloadSpider):
 def test_what_an_offloaded_function_raises_can_be_caught(site):
     ours = like_stock(Catches, "process", start_urls=site.pages(3))
     assert len(ours.items) == ours.stats["offparse/functions/process"] == 6
+
+
+class LogsTracebacks(scrapy.Spider):
+    name = "logs_tracebacks"
+
+    def parse(self, response):
+        if number(response) == 4:
+            try:
+                response.css("aside.price")[0].get()
+            except IndexError:
+                self.logger.exception("No price")
+        if number(response) == 5:
+            self.logger.warning("Odd page", stack_info=True)
+        yield {"page": number(response), "at": here()}
+
+
+def test_a_logged_traceback_reads_as_under_stock(site):
+    options = {"start_urls": site.pages(8), "CONCURRENT_REQUESTS": 1}
+    stock, ours = beside_stock(LogsTracebacks, "auto", **options)
+    assert ours.output() == stock.output()
+    texts = [re.search(r"No price\n(.*?\nIndexError)", r.stderr, re.S)[1] for r in (stock, ours)]
+    assert texts[1] == texts[0]
+    assert {item["page"] for item in ours.items if ours.place(item["at"]) == "reactor"} == {4, 5}

@@ -171,6 +171,10 @@ class Returns(Cases):
         state[0] = "after"
         logger.warning("%(n)d%% done", {"n": number(response)})
         logger.debug("page text stays text: %s", "%s {0}")
+        yield case_item(response)
+
+    @in_worker
+    def case_logs_an_exception(self, response):
         try:
             json.loads("{")
         except ValueError:

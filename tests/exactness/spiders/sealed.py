@@ -85,13 +85,6 @@ class Computes(Laps):
     def case_local_time(self, response):
         yield told(response, time.mktime((2020, 1, 1, 0, 0, 0, 0, 0, -1)))
 
-    def case_logs_an_exception(self, response):
-        try:
-            int("many")
-        except ValueError:
-            self.logger.exception("No number")
-        yield told(response)
-
     def case_formats_a_traceback(self, response):
         try:
             int("many")
