@@ -62,12 +62,11 @@ class Blame:
         """Why the page now runs on the reactor."""
         plan, callback, reason = page.plan, page.callback, refused.reason
         history, reporter = self._policy.histories[callback.key], self._reporter
+        if callback.is_marked:
+            self.raise_if_lost(callback, refused, "Remove @in_worker from it.")
         if reason.cause is Cause.STARTING:
             is_paused = history.backoff.pages_to_wait > 0 and history.backoff.reason
             return history.obstacle or is_paused or reason
-        if callback.is_marked and not reason.is_no_error:
-            reason = reason.at_start_of(bare(callback.target))
-            raise transfer_error(callback.name, reason, "Remove @in_worker from it.")
         stage = _blamed(plan, refused)
         is_known = stage and (refused.stage or _has(stage, refused))
         reason = lasting = reason.at_start_of(
@@ -94,6 +93,17 @@ class Blame:
             self.explain(callback, reason, what="such a page" if history.backoff.accepted else "it")
         return reason
 
+    def raise_if_lost(self, stage: Stage, refused: Refused, advice: str) -> None:
+        """For marked work, unless the reactor may simply run it instead."""
+        reason = refused.reason.at_start_of(bare(stage.target))
+        if refused.acted:
+            self._policy.histories[stage.key].obstacle = reason
+            self._pools.withdraw(stage.key)
+            advice = f"It has acted, so this call is lost. Later ones run on the reactor. {advice}"
+        if refused.acted or not reason.is_no_error:
+            problem = f"{stage.name} {reason}, so it can't run in a worker process."
+            raise TransferError(f"{problem} {advice}")
+
     def note_failure(
         self, plan: Plan, stage: LaterStage | None, ticket: int, reason: Reason, *, is_passing: bool
     ) -> bool:
@@ -107,9 +117,9 @@ class Blame:
             elif backoff.pages_to_wait <= 0:
                 backoff.note_failure(backoff.ticket(), reason, is_conflict=is_passing)
             return backoff.pages_to_wait > 0
-        if callback.is_marked or not history.backoff.note_failure(
-            ticket, reason, is_conflict=is_passing
-        ):
+        # Marked work is tried for every page, unless each try costs a worker.
+        counts = not callback.is_marked or reason.cause is Cause.GLOBAL
+        if not counts or not history.backoff.note_failure(ticket, reason, is_conflict=is_passing):
             return False
         self.withdraw(plan)
         self.explain(callback, reason)
@@ -162,7 +172,3 @@ def _blamed(plan: Plan, refused: Refused) -> LaterStage | None:
 def _has(stage: LaterStage, refused: Refused) -> bool:
     owner = getattr(stage.entry, "__self__", None)
     return stage.owner == refused.owner or bool(refused.about and hasattr(owner, refused.about))
-
-
-def transfer_error(name: str, reason: Reason, advice: str) -> TransferError:
-    return TransferError(f"{name} {reason}, so it can't run in a worker process. {advice}")

@@ -25,7 +25,7 @@ from scrapy_offparse._trees import parsing
 from scrapy_offparse._trees.prebuilding import STALLING_SIZE, Trees
 from scrapy_offparse._trees.turns import Turns
 from scrapy_offparse._workers.account import Account
-from scrapy_offparse._workers.blame import Blame, transfer_error
+from scrapy_offparse._workers.blame import Blame
 from scrapy_offparse._workers.checks.checker import Checker
 from scrapy_offparse._workers.objections import Objections
 from scrapy_offparse._workers.policy import Policy
@@ -194,7 +194,7 @@ class Dispatcher:
         in_doubt = any(each.obstacle for each in plan.moved) or (
             not is_proved and report.traces is None
         )
-        if history.obstacle or in_doubt:
+        if (history.obstacle and not page.callback.is_marked) or in_doubt:
             page.reason = history.obstacle or _IN_DOUBT
             return None
         is_checked = not is_proved or self._checker.is_worth_it(history, report, size)
@@ -248,7 +248,8 @@ class Dispatcher:
         self, stage: Stage, response: Response | None, args: Any, kwargs: Any
     ) -> list[Any] | None:
         """For ``offload()`` and marked pipelines: the result in a list, if a worker ran it."""
-        if not (client := self.pools.start(is_marked=True)):
+        is_kept = self._policy.histories[stage.key].obstacle
+        if is_kept or not (client := self.pools.start(is_marked=True)):
             return None
         is_pipeline = isinstance(stage, LaterStage)
         function = call_pipeline if is_pipeline else stage.entry
@@ -264,11 +265,8 @@ class Dispatcher:
             self._reporter.accepted += 1
             done.rows.restore(done.recording, fingerprints=False)
             return list(done.recording.play())
-        if not done.reason.is_no_error:
-            advice = (
-                "Remove @in_worker from it." if is_pipeline else "Call it without self.offload()."
-            )
-            raise transfer_error(stage.name, done.reason, advice)
+        advice = "Remove @in_worker from it." if is_pipeline else "Call it without self.offload()."
+        self._blame.raise_if_lost(stage, done, advice)
         trip.after_run_on_reactor(raised=False)
         return None
 

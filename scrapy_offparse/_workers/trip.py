@@ -83,9 +83,7 @@ class Trip:
         self.report = report
         with self._spending():
             refused = self._guarded("checking", partial(objection, self.reads.reach, report))
-        if refused and report.acted:
-            refused = Refused(refused.reason._replace(cause=Cause.CANNOT_COMMIT))
-        return refused and self._turn_down(refused)
+        return refused and self._turn_down(refused._replace(acted=report.acted))
 
     def _has_missed(self, report: Report | Refused) -> bool:
         if isinstance(report, Refused):
@@ -220,7 +218,7 @@ class Trip:
                 done = Refused(Reason(Cause.CANNOT_COPY, detail))
             self._result = b""
             if isinstance(done, Refused):
-                return self._turn_down(done)
+                return self._turn_down(done._replace(acted=report.acted))
             if commits and done.writes:
                 commit.apply(side, reads, report, done.writes)
         return done

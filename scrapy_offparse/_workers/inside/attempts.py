@@ -65,8 +65,7 @@ class Attempts:
                     continue  # it may only have set that library up
                 return [plain.dumps(report), b""]
             if reason:
-                cause = Cause.CANNOT_COMMIT if report.acted else Cause.LIMIT
-                return [plain.dumps(Refused(Reason(cause, reason))), b""]
+                return [plain.dumps(Refused(Reason(Cause.LIMIT, reason), acted=report.acted)), b""]
             # Marked work may not run twice. The digests show the reactor what it has written.
             if runner.is_marked or not (is_new or changed):
                 report.libraries, report.is_profiled = self._pickled(key, usage), is_profiled

@@ -115,9 +115,7 @@ class Runner:
             side.begin()
             quick.forget_page()
         has_acted = self.has_begun and (self.effects.happened or self._finder.acted_unseen)
-        if self.is_marked and has_acted:  # never twice
-            refusal = refusal._replace(reason=refusal.reason._replace(cause=Cause.CANNOT_COMMIT))
-        return refusal._replace(whole=whole), b""
+        return refusal._replace(whole=whole, acted=self.is_marked and has_acted), b""
 
     def _run(self, key: bytes, chain: bytes, data: bytes, body: bytes) -> tuple[Report, bytes]:
         side = self.side

@@ -196,6 +196,8 @@ class Refused(NamedTuple):
     """The one that was running, if any. The callback is number 0."""
     owner: str | None = None
     """Of what it conflicts over, if that is a stage's."""
+    acted: bool = False
+    """Whether marked work has had an effect outside the process, and so may not run again."""
 
     @classmethod
     def of(cls, refusal: NeedsReactor) -> Refused:

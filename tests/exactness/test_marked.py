@@ -1,0 +1,58 @@
+"""Work that is marked for the pool may act outside its process, and then can't run again."""
+
+from pathlib import Path
+
+import pytest
+import scrapy
+
+from scrapy_offparse import in_worker
+from tests.crawling import crawl
+from tests.spiders.common import here, number
+
+PAGES = 24
+MEMO = {}
+
+
+class Saves(scrapy.Spider):
+    name = "saves"
+
+    def save(self, response):
+        with Path(self.file).open("a") as file:
+            print(number(response), file=file)
+
+
+def saved(file):
+    return sorted(map(int, file.read_text().split()))
+
+
+class RemembersAfterwards(Saves):
+    @in_worker
+    def parse(self, response):
+        self.save(response)
+        MEMO[response.url] = number(response)
+        yield {"page": number(response), "at": here()}
+
+
+class RemembersItems:
+    @in_worker
+    def process_item(self, item):
+        with Path(item["file"]).open("a") as file:
+            print(item["page"], file=file)
+        MEMO[item["page"]] = item["page"]
+        return {**item, "at": here()}
+
+
+class Piped(Saves):
+    custom_settings = {"ITEM_PIPELINES": {RemembersItems: 100}}
+
+    def parse(self, response):
+        yield {"page": number(response), "file": self.file}
+
+
+@pytest.mark.parametrize("spider", [RemembersAfterwards, Piped])
+def test_after_a_call_is_lost_the_later_ones_run_on_the_reactor(site, tmp_path, spider):
+    file = tmp_path / "saved"
+    ours = crawl(spider, "auto", start_urls=site.pages(PAGES), file=str(file), OFFPARSE_WORKERS=1)
+    assert "this call is lost. Later ones run on the reactor" in ours.stderr
+    assert PAGES / 2 < len(ours.items) < PAGES and ours.places() == {"reactor"}
+    assert saved(file) == list(range(PAGES))
