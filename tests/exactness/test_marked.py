@@ -6,7 +6,7 @@ import pytest
 import scrapy
 
 from scrapy_offparse import in_worker
-from tests.crawling import crawl
+from tests.crawling import FORKS, crawl, like_stock
 from tests.spiders.common import here, number
 
 PAGES = 24
@@ -56,3 +56,25 @@ def test_after_a_call_is_lost_the_later_ones_run_on_the_reactor(site, tmp_path, 
     assert "this call is lost. Later ones run on the reactor" in ours.stderr
     assert PAGES / 2 < len(ours.items) < PAGES and ours.places() == {"reactor"}
     assert saved(file) == list(range(PAGES))
+
+
+def acts_once(site, tmp_path, spider, pages=8, **options):
+    ours, stock = tmp_path / "ours", tmp_path / "stock"
+    options.update(start_urls=site.pages(pages), file=str(ours), stock_only={"file": str(stock)})
+    result = like_stock(spider, "auto", **options)
+    assert saved(ours) == saved(stock) == list(range(pages))
+    return result
+
+
+class SetsUpFirst(Saves):
+    @in_worker
+    def parse(self, response):
+        client = MEMO.setdefault("client", "made on first use")
+        self.save(response)
+        yield {"client": client, "at": here()}
+
+
+def test_a_global_that_is_set_up_before_the_first_effect_costs_no_page(site, tmp_path):
+    ours = acts_once(site, tmp_path, SetsUpFirst, CONCURRENT_REQUESTS=1)
+    assert ours.places(ours.items[:1]) == {"reactor"}
+    assert ours.places(ours.items[-1:]) == {"process" if FORKS else "reactor"}

@@ -55,7 +55,7 @@ class Runner:
         self._process_state = JobProcessState(setup)
         self.capture = Capture(self.side)
         self._tabulator = Tabulator() if setup.makes_rows else None
-        self.effects = Effects(is_marked=setup.is_marked)
+        self.effects = Effects(self.side.check_project, is_marked=setup.is_marked)
         # The C library keeps the last time to itself. Python's own way writes it where it shows.
         vars(uuid)["_generate_time_safe"] = None
         requests.part_from_the_crawl(self.side.fixture("crawler"))

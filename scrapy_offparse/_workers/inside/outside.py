@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import zoneinfo
+from collections.abc import Callable
 from typing import Any
 
 from scrapy_offparse import _gates
@@ -60,7 +61,9 @@ class _Thread(threading.local):
 
 
 class Effects:
-    def __init__(self, *, is_marked: bool) -> None:
+    def __init__(self, before_acting: Callable[[], None], *, is_marked: bool) -> None:
+        """``before_acting`` is the last chance to stop marked work and still run it again."""
+        self._before_acting = before_acting
         self.thread = _Thread()
         self.happened = self.sets_environment = False
         """By marked work, which alone may have effects."""
@@ -92,7 +95,9 @@ class Effects:
             return
         sets_environment = event in ("os.putenv", "os.unsetenv")
         if self._is_marked:
-            self.happened |= not only_looks
+            if not (self.happened or only_looks):
+                self._before_acting()
+                self.happened = True
             self.sets_environment |= sets_environment and _is_called_by_the_user()
         elif sets_environment:
             refuse(Cause.CANNOT_COMMIT, "changes os.environ")
