@@ -7,6 +7,7 @@ import scrapy
 
 from scrapy_offparse import in_worker
 from tests.crawling import FORKS, crawl, like_stock
+from tests.exactness.spiders.base import Component
 from tests.spiders.common import here, number
 
 PAGES = 24
@@ -33,7 +34,7 @@ class RemembersAfterwards(Saves):
         yield {"page": number(response), "at": here()}
 
 
-class RemembersItems:
+class RemembersItems(Component):
     @in_worker
     def process_item(self, item):
         with Path(item["file"]).open("a") as file:
@@ -78,3 +79,17 @@ def test_a_global_that_is_set_up_before_the_first_effect_costs_no_page(site, tmp
     ours = acts_once(site, tmp_path, SetsUpFirst, CONCURRENT_REQUESTS=1)
     assert ours.places(ours.items[:1]) == {"reactor"}
     assert ours.places(ours.items[-1:]) == {"process" if FORKS else "reactor"}
+
+
+class ImportsASubmodule(Saves):
+    @in_worker
+    def parse(self, response):
+        self.save(response)
+        from tests.exactness.spiders import tariffs
+
+        yield {"duty": tariffs.DUTY, "at": here()}
+
+
+@pytest.mark.parametrize("forks", [True] * FORKS + [False])
+def test_it_may_import_a_module_of_the_project_after_an_effect(site, tmp_path, forks):
+    assert acts_once(site, tmp_path, ImportsASubmodule, FORKS=forks).places() == {"process"}

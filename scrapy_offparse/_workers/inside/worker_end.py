@@ -286,7 +286,9 @@ class WorkerEnd(rebuild.PipeEnd):
             refuse(
                 Cause.NEEDS_CRAWLER, f"uses all of {places.module_in(place[0])}'s globals at once"
             )
-        if place not in self._images[-1].digests:
+        # An import of its own binds a submodule in its package, in this process alone.
+        is_submodule = self.is_marked and f"{places.module_in(place[0])}.{place[1]}" in sys.modules
+        if place not in self._images[-1].digests and not is_submodule:
             self._need(Topic.CODE, place)
 
     def _need(self, topic: Topic, place: Place) -> None:
