@@ -1,8 +1,11 @@
 """Work that is marked for the pool may act outside its process, and then can't run again."""
 
+import functools
+import logging
 from pathlib import Path
 
 import pytest
+import requests
 import scrapy
 
 from scrapy_offparse import in_worker
@@ -93,3 +96,55 @@ class ImportsASubmodule(Saves):
 @pytest.mark.parametrize("forks", [True] * FORKS + [False])
 def test_it_may_import_a_module_of_the_project_after_an_effect(site, tmp_path, forks):
     assert acts_once(site, tmp_path, ImportsASubmodule, FORKS=forks).places() == {"process"}
+
+
+def new_session():
+    session = requests.Session()
+    session.trust_env = False  # or it might go to a proxy
+    return session
+
+
+SESSION, own_session = new_session(), functools.cache(new_session)
+
+
+class Asks(Saves):
+    async def start(self):
+        logging.getLogger("urllib3").setLevel(logging.INFO)  # it numbers a session's connections
+        async for request in super().start():
+            yield request
+
+    def ask(self, session, response):
+        answer = session.get(response.url)
+        self.save(response)
+        return {"size": len(answer.text), "at": here()}
+
+
+class SessionInAGlobal(Asks):
+    @in_worker
+    def parse(self, response):
+        return self.ask(SESSION, response)
+
+
+class SessionInAnAttribute(Asks):
+    def __init__(self, **arguments):
+        super().__init__(session=new_session(), **arguments)
+
+    @in_worker
+    def parse(self, response):
+        return self.ask(self.session, response)
+
+
+class SessionForEachWorker(Asks):
+    @in_worker
+    def parse(self, response):
+        return self.ask(own_session(), response)
+
+
+@pytest.mark.parametrize("spider", [SessionInAGlobal, SessionInAnAttribute])
+def test_a_shared_session_keeps_its_pages_on_the_reactor(site, tmp_path, spider):
+    ours = acts_once(site, tmp_path, spider)
+    assert ours.places() == {"reactor"} and ours.said("holds a session's cookies")
+
+
+def test_a_cached_function_gives_each_worker_a_session(site, tmp_path):
+    assert acts_once(site, tmp_path, SessionForEachWorker).places() == {"process"}

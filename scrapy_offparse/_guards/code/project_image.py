@@ -12,6 +12,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from http.cookiejar import CookieJar
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -21,7 +22,7 @@ from scrapy import Spider
 from scrapy_offparse._compat import runtime
 from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._guards.code import members, origins
-from scrapy_offparse._guards.code.kinds import ATOMS, Fixture, Kind, kind_of, native_base
+from scrapy_offparse._guards.code.kinds import ATOMS, Fixture, native_base
 from scrapy_offparse._guards.libraries import crawl_objects
 from scrapy_offparse._guards.libraries.digests import Scan
 from scrapy_offparse._guards.libraries.image import LibraryImage, module_of, way_into
@@ -124,6 +125,8 @@ class ProjectImage(LibraryImage):
             self.handle = f"the crawl's {cls.__name__}"
         elif cls is _thread.LockType:  # which the crawl may hold at any time
             self.handle = "a lock"
+        elif self.is_marked and issubclass(cls, CookieJar):  # which connecting changes
+            self.handle = "a session's cookies"
         elif cls is dict and "__spec__" in value:
             self.handle = "a module's globals"
         elif self.is_marked and cls is _thread._local:  # each thread has its own in any case
@@ -191,15 +194,13 @@ class ProjectImage(LibraryImage):
 
     def _instance(self, value: Any) -> None:
         cls: type = type(value)
-        # Marked work may keep a session's connections, which its pickle leaves out.
-        is_opaque = self.is_marked and kind_of(cls) is Kind.OPAQUE
-        if is_opaque or _has_compiled_fields(cls):
+        if _has_compiled_fields(cls):
             self._opaque(value)
             self._add([cls])
         if module_of(cls).startswith("typing"):
             self._name(value)
             self._add(members.users_code_in([value]))
-        elif value is not os.environ and not is_opaque:
+        elif value is not os.environ:
             self._fields(value)
 
     def _opaque(self, value: Any) -> None:

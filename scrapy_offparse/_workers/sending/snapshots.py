@@ -34,7 +34,7 @@ from scrapy_offparse._workers.wire.messages import (
     TableRef,
     Unsendable,
 )
-from scrapy_offparse._workers.wire.pickling import CannotCopy, Nameless, Parcel
+from scrapy_offparse._workers.wire.pickling import CannotCopy, OnlyHere, Parcel
 
 _LARGEST = 32 << 20
 _BY_NAME = frozenset({"getattr", "attrgetter", "methodcaller"})
@@ -230,7 +230,7 @@ class Snapshots:
         try:
             parcel = pickling.pack(self._side, value, known, is_outward=True, exact=exact)
         except CannotCopy as error:
-            cause, flaw = Cause.LIMIT if type(error) is Nameless else cause, f"which holds {error}"
+            cause, flaw = Cause.LIMIT if type(error) is OnlyHere else cause, f"which holds {error}"
         except Exception:  # any object's own hooks may run here
             logger.debug("Pickling %s failed.", label, exc_info=True)
             flaw = f"a {type(value).__name__} that can't be pickled"

@@ -17,6 +17,7 @@ import pickle
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
+from http.cookiejar import CookieJar
 from importlib import import_module
 from types import (
     BuiltinFunctionType,
@@ -57,8 +58,8 @@ class CannotCopy(pickle.PicklingError):
     """For a value that pickle would accept. Its text describes the value."""
 
 
-class Nameless(CannotCopy):
-    """For a class that a worker has no way to find."""
+class OnlyHere(CannotCopy):
+    """For what only the crawling process can use. Even marked work then runs there."""
 
 
 class Parcel:
@@ -193,6 +194,8 @@ class _Pickler(pickle.Pickler):
             return import_module, (value.__name__,)
         if issubclass(cls, Response | ELEMENT):
             raise TypeError(f"cannot pickle {cls.__name__!r} object")
+        if issubclass(cls, CookieJar) and self._is_outward:  # which connecting changes
+            raise OnlyHere("a session's cookies")
         if cls is memoryview and self._exact:
             raise CannotCopy("a memoryview, which would arrive as bytes")
         if cls in _VIEWS and self._exact:  # cloudpickle would cut it off from its dict
@@ -243,7 +246,7 @@ class _Pickler(pickle.Pickler):
         elif origins.is_found_by_name(cls):
             self.found.append(cls)
         elif self._is_outward:
-            raise Nameless(f"{cls.__name__}, a class that is made at run time")
+            raise OnlyHere(f"{cls.__name__}, a class that is made at run time")
         else:
             return _by_value(cls)
         return NotImplemented
