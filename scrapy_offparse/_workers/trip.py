@@ -36,6 +36,8 @@ Objection = Callable[[Reach, Report], Refused | None]
 # Each may show that the job needs more code, or an attribute that is new.
 _MOST_SENDINGS = 5
 _REACHES_MORE = Reason(Cause.FIRST_USE, "reaches some code for the first time")
+_ANY = Report(outputs=1)
+"""Of a job that does nothing but give output."""
 _REFUSED_BY = {
     End.NOT_RUN: NO_WORKER,
     End.STUCK: Reason(Cause.LIMIT, "waits in its worker, for something that may never come"),
@@ -73,8 +75,11 @@ class Trip:
         """``objection`` has the last word on a job that has finished."""
         for _ in range(_MOST_SENDINGS):
             with self._spending():
-                if refused := self._guarded("packing", self._pack):
-                    return self._turn_down(refused)
+                refused = self._guarded("packing", self._pack)
+                if not refused and self.job.is_marked:  # afterwards it may be too late
+                    refused = self._guarded("checking", partial(objection, self.reads.reach, _ANY))
+            if refused:
+                return self._turn_down(refused)
             report = await self._send(self.reads, self.job)
             if self.job.is_marked or not self._has_missed(report):
                 break

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import threading
 from pathlib import Path
 
 import pytest
@@ -148,3 +149,38 @@ def test_a_shared_session_keeps_its_pages_on_the_reactor(site, tmp_path, spider)
 
 def test_a_cached_function_gives_each_worker_a_session(site, tmp_path):
     assert acts_once(site, tmp_path, SessionForEachWorker).places() == {"process"}
+
+
+LOCK = threading.Lock()
+
+
+class LocksLater(Saves):
+    @in_worker
+    def parse(self, response):
+        self.save(response)
+        return self.item()
+
+    def item(self):
+        with LOCK:
+            return {"at": here()}
+
+
+class Selects:
+    def process_item(self, item):
+        return {**item, "html": scrapy.Selector(text=item["html"]).css("::text").get()}
+
+
+class MayEditTheTree(Saves):
+    custom_settings = {"ITEM_PIPELINES": {Selects: 100}}
+
+    @in_worker
+    def parse(self, response):
+        self.save(response)
+        names = ["h1", "h2"]
+        names.remove("h2")
+        return {"html": response.css(names[0]).get(), "at": here()}
+
+
+@pytest.mark.parametrize("spider", [LocksLater, MayEditTheTree])
+def test_what_its_code_shows_is_objected_to_before_it_acts(site, tmp_path, spider):
+    assert acts_once(site, tmp_path, spider).places() == {"reactor"}

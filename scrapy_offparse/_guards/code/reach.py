@@ -38,6 +38,8 @@ class Reach:
         self.modules: set[str] = set()
         self.acts_unseen = self.tests_identity = False
         """The first is for marked work, which nothing keeps from code that no guard can follow."""
+        self.objection: Reason | None = None
+        """To sending marked work at all."""
         self._mentions: defaultdict[str, list[tuple[Mention, str]]] = defaultdict(list)
         """By name, each with the class in which its function was found."""
         self._read: set[object] = set()
@@ -182,11 +184,16 @@ class Reach:
             if members.is_special(name) or (is_method and Use.CALL not in use):
                 continue  # naming a method as a callback doesn't call it
             if not origins.is_library_code(cls):
-                self.add([place]) if members.is_code(member) else self.data.setdefault(place)
+                self._add_member(place) if members.is_code(member) else self.data.setdefault(place)
             elif is_method:
                 self.data.update(
                     {(label, n): None for n in member.__code__.co_names if n in vars(owner)}
                 )
+
+    def _add_member(self, place: Place) -> None:
+        """An objection stops a job only if it gets there. By then, marked work may have acted."""
+        if (reason := self.add([place])) and self._is_marked:
+            self.objection = self.objection or reason._replace(cause=Cause.LIMIT)
 
     def use_of(self, place: Place) -> Use:
         """How it is likely to be used. Other objects have attributes of the same name."""

@@ -144,6 +144,8 @@ class Snapshots:
             self._chain = kept
             if self._size == self.reach.size:
                 break
+        if self.reach.objection:
+            raise NeedsReactor(self.reach.objection)
         outline, shared = self._outlined()
         snapshots = {each.place: each for each in kept}
         reads = ReadSet(self.reach, self._image, outline.attributes, snapshots, known)
