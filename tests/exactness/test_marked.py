@@ -184,3 +184,23 @@ class MayEditTheTree(Saves):
 @pytest.mark.parametrize("spider", [LocksLater, MayEditTheTree])
 def test_what_its_code_shows_is_objected_to_before_it_acts(site, tmp_path, spider):
     assert acts_once(site, tmp_path, spider).places() == {"reactor"}
+
+
+@functools.cache
+def open_once(path):
+    return Path(path).open("a")
+
+
+class KeepsAFileOpen(Saves):
+    @in_worker
+    def parse(self, response):
+        print(number(response), file=open_once(self.file))
+        return {"at": here()}
+
+    def closed(self, reason):
+        open_once(self.file).close()
+
+
+@pytest.mark.parametrize("forks", [True] * FORKS + [False])
+def test_what_it_writes_to_a_file_that_it_keeps_open_is_not_lost(site, tmp_path, forks):
+    assert acts_once(site, tmp_path, KeepsAFileOpen, FORKS=forks).places() == {"process"}

@@ -153,7 +153,8 @@ class Runner:
         self._process_state.start(side.process_state)
         self.effects.thread.runs_jobs = True
         self.capture.start()
-        self.effects.happened = side.acts_unseen
+        # Writing to a file that is open already has no audit event.
+        self.effects.happened = side.acts_unseen or self.effects.may_keep_a_file
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),
@@ -189,6 +190,7 @@ class Runner:
         """Refuses if the job has left a trace in the process, or depends on one."""
         report = self.side.transaction.report
         in_output = self.capture.stop()
+        self.effects.flush_kept_files()
         on_purpose = self.effects.sets_environment
         changed = self._process_state.changed(on_purpose=on_purpose)
         if refusals:

@@ -6,11 +6,14 @@ worker, and in a fresh interpreter they are all there is.
 
 from __future__ import annotations
 
+import gc
+import io
 import os
 import sys
 import threading
 import zoneinfo
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from scrapy_offparse import _gates
@@ -54,6 +57,7 @@ _MORE_WORDS = {
     _gates.THREAD: "starts a thread",
 }
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 class _Thread(threading.local):
@@ -65,7 +69,7 @@ class Effects:
         """``before_acting`` is the last chance to stop marked work and still run it again."""
         self._before_acting = before_acting
         self.thread = _Thread()
-        self.happened = self.sets_environment = False
+        self.happened = self.sets_environment = self.may_keep_a_file = False
         """By marked work, which alone may have effects."""
         self._is_marked = is_marked
         self._harmless: set[str] = set()
@@ -79,6 +83,16 @@ class Effects:
                     refuse(Cause.EFFECT, f"calls {event}", error=error)
 
         sys.addaudithook(hook)
+
+    def flush_kept_files(self) -> None:
+        """After marked work. A worker ends without closing any, and may be killed."""
+        if self.may_keep_a_file:
+            files = (each for each in gc.get_objects() if issubclass(type(each), _BUFFERED))
+            self.may_keep_a_file = False
+            for file in files:
+                with suppress(ValueError):  # it is closed
+                    file.flush()
+                    self.may_keep_a_file |= file.writable()
 
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_COMPUTING):
@@ -98,6 +112,7 @@ class Effects:
             if not (self.happened or only_looks):
                 self._before_acting()
                 self.happened = True
+            self.may_keep_a_file |= event == "open" and not only_looks
             self.sets_environment |= sets_environment and _is_called_by_the_user()
         elif sets_environment:
             refuse(Cause.CANNOT_COMMIT, "changes os.environ")
