@@ -16,6 +16,7 @@ from scrapy_offparse._reasons import Cause
 from scrapy_offparse._recording import Processed
 from scrapy_offparse._stages import LaterStage
 from scrapy_offparse._stats import Reporter
+from scrapy_offparse._trees.turns import Turns
 
 Handler = Callable[[], Awaitable[Any]]
 _ALL_TIMED, _THEN_ONE_IN = 64, 32
@@ -38,6 +39,7 @@ class Pipelines:
         self._each = [scraper.processor_for(crawler, [hook]) for hook in hooks]
         self._from = [scraper.processor_for(crawler, hooks[n:]) for n in range(len(hooks) + 1)]
         self._last_marked = max((n for n, each in enumerate(stages) if each.is_marked), default=-1)
+        self._turns = {stage.key: Turns() for stage in stages}
         self._expected: dict[int, deque[tuple[Any, Handler, int]]] = {}
         self._entered = [0] * (len(stages) + 1)
         """How many items have started at each pipeline, on the reactor."""
@@ -96,9 +98,10 @@ class Pipelines:
         finally:
             self.stages[number].timings.add(watch.seconds)
 
-    def _marked(self, stage: LaterStage, item: Any) -> Awaitable[Any]:
+    async def _marked(self, stage: LaterStage, item: Any) -> Any:
         arguments = (item, self._spider) if stage.step.takes_spider else (item,)
-        return self._functions.process_item(stage, arguments)
+        async with self._turns[stage.key].leave_in_order():
+            return await self._functions.process_item(stage, arguments)
 
 
 async def _repeat(processed: Processed) -> Any:

@@ -29,3 +29,13 @@ class Turns:
             yield
         finally:
             call_later(0, self._lock.release)
+
+    @asynccontextmanager
+    async def leave_in_order(self) -> AsyncIterator[None]:
+        """Admits all at once, and lets each go on only after those that came before it."""
+        turn = self._lock.acquire()
+        try:
+            yield
+        finally:
+            await maybe_deferred_to_future(turn)
+            call_later(0, self._lock.release)

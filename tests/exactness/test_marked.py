@@ -3,14 +3,15 @@
 import functools
 import logging
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import requests
 import scrapy
 
-from scrapy_offparse import in_worker
-from tests.crawling import FORKS, crawl, like_stock
+from scrapy_offparse import OffloadSpider, in_worker
+from tests.crawling import FORKS, REACTORS, crawl, like_stock
 from tests.exactness.spiders.base import Component
 from tests.spiders.common import here, number
 
@@ -204,3 +205,34 @@ class KeepsAFileOpen(Saves):
 @pytest.mark.parametrize("forks", [True] * FORKS + [False])
 def test_what_it_writes_to_a_file_that_it_keeps_open_is_not_lost(site, tmp_path, forks):
     assert acts_once(site, tmp_path, KeepsAFileOpen, FORKS=forks).places() == {"process"}
+
+
+class Uneven:
+    @in_worker
+    def process_item(self, item):
+        time.sleep(0.1 * (item["number"] % 3 == 0))
+        return {**item, "at": here()}
+
+
+class Ranks:
+    rank = 0
+
+    def process_item(self, item):
+        self.rank += 1
+        return {**item, "rank": self.rank}
+
+
+class Lists(OffloadSpider):
+    name = "lists"
+    custom_settings = {"ITEM_PIPELINES": {Uneven: 100, Ranks: 200}}
+
+    def parse(self, response):
+        return [{"number": n} for n in range(12)]
+
+
+@pytest.mark.parametrize("reactor", ["asyncio", "default"])
+@pytest.mark.parametrize(("pool", "place"), [("auto", "process"), ("thread", "thread")])
+def test_items_leave_a_marked_pipeline_in_their_order(site, reactor, pool, place):
+    ours = like_stock(Lists, pool, start_urls=site.pages(1), **REACTORS[reactor])
+    assert [item["rank"] for item in ours.items] == [item["number"] + 1 for item in ours.items]
+    assert ours.places() == {place}
