@@ -236,3 +236,41 @@ def test_items_leave_a_marked_pipeline_in_their_order(site, reactor, pool, place
     ours = like_stock(Lists, pool, start_urls=site.pages(1), **REACTORS[reactor])
     assert [item["rank"] for item in ours.items] == [item["number"] + 1 for item in ours.items]
     assert ours.places() == {place}
+
+
+class Sells:
+    @in_worker
+    def process_item(self, item):
+        item["stock"]["left"] -= 1
+        return {"left": item["stock"]["left"], "at": here()}
+
+
+class SharesStock(Saves):
+    custom_settings = {"ITEM_PIPELINES": {Sells: 100}}
+
+    def parse(self, response):
+        stock = {"left": 5}
+        return [{"stock": stock, "file": self.file} for _ in range(3)]
+
+
+class SellsAndSaves(Sells):
+    @in_worker
+    def process_item(self, item):
+        Path(item["file"]).touch()
+        return super().process_item(item)
+
+
+class SharesStockAndSaves(SharesStock):
+    custom_settings = {"ITEM_PIPELINES": {SellsAndSaves: 100}}
+
+
+def test_a_marked_pipeline_loses_no_write_to_what_items_share(site):
+    ours = like_stock(SharesStock, "auto", start_urls=site.pages(1), file="")
+    assert sorted(item["left"] for item in ours.items) == [2, 3, 4]
+    assert ours.places() == {"process", "reactor"}
+
+
+def test_one_that_has_also_acted_reports_the_conflict(site, tmp_path):
+    ours = crawl(SharesStockAndSaves, "auto", start_urls=site.pages(1), file=str(tmp_path / "a"))
+    assert "conflicts with other pages over its item" in ours.stderr
+    assert len({item["left"] for item in ours.items}) == len(ours.items) < 3

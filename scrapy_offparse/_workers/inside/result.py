@@ -59,7 +59,7 @@ class JobResult:
         self._written = what
         if call.kwargs is not None and not call.may_write:
             refuse(Cause.CANNOT_COMMIT, f"changes {what}")
-        if call.may_write:  # nobody else has its item meanwhile
+        if call.may_write:  # its item is seldom anybody else's, and the commit looks
             report.wrote = bool(report.sharing.written)
         if report.acted and report.wrote:
             refuse(Cause.CANNOT_COMMIT, f"changes {what} and also acts beyond the process")
