@@ -1,6 +1,7 @@
 """An exception that leaves a worker is the one that stock Scrapy's code would have got."""
 
 import re
+import warnings
 
 import pydantic
 import pytest
@@ -110,3 +111,29 @@ def test_a_logged_traceback_reads_as_under_stock(site):
     texts = [re.search(r"No price\n(.*?\nIndexError)", r.stderr, re.S)[1] for r in (stock, ours)]
     assert texts[1] == texts[0]
     assert {item["page"] for item in ours.items if ours.place(item["at"]) == "reactor"} == {4, 5}
+
+
+class MissingField(UserWarning):
+    def __init__(self, field, page):
+        super().__init__(f"no {field} on page {page}")
+
+
+class Prefixed(UserWarning):
+    def __init__(self, page):
+        super().__init__(f"Odd page: {page}")
+
+
+class Warns(scrapy.Spider):
+    name = "warns"
+
+    def parse(self, response):
+        warnings.warn(MissingField("price", number(response)), stacklevel=1)
+        warnings.warn(Prefixed(number(response)), stacklevel=1)
+        yield {"at": here()}
+
+
+def test_a_warning_may_have_a_constructor_of_its_own(site):
+    ours = like_stock(Warns, "auto", start_urls=site.pages(4))
+    assert "MissingField: no price on page 3" in ours.stderr
+    assert "Prefixed: Odd page: 3" in ours.stderr
+    assert ours.places() == {"process"}

@@ -42,7 +42,7 @@ def call_from(call: Callable[[], Any], filename: str, lineno: int) -> Any:
     return FunctionType(code, _namespace(filename))(call)
 
 
-def warn(text: str, category: type[Warning], filename: str, lineno: int) -> None:
+def warn(text: str | Warning, category: type[Warning], filename: str, lineno: int) -> None:
     # The module's own registry, so that "once" counts the reactor's warnings and ours together.
     namespace = _namespace(filename)
     registry = namespace.setdefault("__warningregistry__", {})

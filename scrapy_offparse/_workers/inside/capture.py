@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import logging
 import sys
@@ -140,11 +141,14 @@ class Capture(logging.Handler):
         return pickling.Rebuilt(rebuild.nested, data)
 
     def _show_warning(
-        self, message: object, category: type[Warning], filename: str, lineno: int, *_: Any
+        self, message: Warning, category: type[Warning], filename: str, lineno: int, *_: Any
     ) -> None:
         if self.is_on and not imports.is_importing():
-            recording = self._side.recording
-            recording.add_effect(effects.warn, str(message), category, filename, lineno)
+            # Python makes a warning from its text, which a class of its own may not take.
+            own = (getattr(category, name) for name in ("__new__", "__init__", "__str__"))
+            is_plain = not any(map(inspect.isfunction, own))
+            sent = str(message) if is_plain else self._side.portable(message)
+            self._side.recording.add_effect(effects.warn, sent, category, filename, lineno)
 
 
 def _with_errors(value: Any, side: WorkerEnd) -> Any:
