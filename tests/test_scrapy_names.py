@@ -24,7 +24,10 @@ NAMES = {
         _build_request _callback _follow_links _parse _parse_sitemap _requests_to_follow _rules
         link_extractor parse_with_rules
     """,
-    (CALLBACKS,): "_mw_methods_requiring_spider _process_callback_output middlewares spidermw",
+    (CALLBACKS,): """
+        _mw_methods_requiring_spider _process_callback_output _process_spider_exception
+        middlewares spidermw
+    """,
     (CALLBACKS, TASKS): "itemproc scraper sender",
     (CALLBACKS, TASKS, UNZIPPING): "methods",
     (PIPELINES, TASKS): "_parallel_asyncio",

@@ -167,9 +167,13 @@ class Pages:
         if (outputs := self._workers.commit(page)) is not None:
             for output in outputs:
                 yield output
-        else:
-            async for output in as_async_generator(await self._fall_back(page)):
-                yield output
+            return
+        try:
+            result = await self._fall_back(page)
+        except Exception as error:  # Scrapy is past the step in which it would catch this
+            result = scraper.recover(self._reporter.crawler, page.response, error)
+        async for output in as_async_generator(result):
+            yield output
 
     def _begin(self, page: Page) -> Any:
         assert self._workers

@@ -74,6 +74,11 @@ def replace_chain(crawler: Crawler, ours: Chain) -> Chain:
     return stock
 
 
+def recover(crawler: Crawler, response: Response, error: Exception) -> Any:
+    """What the spider middlewares give for an error in a callback's call. Or it is raised."""
+    return crawler.engine.scraper.spidermw._process_spider_exception(response, error)
+
+
 def chain_self_test(crawler: Crawler) -> bool:
     manager = crawler.engine.scraper.spidermw
     outer = manager.scrape_response_async.__code__
@@ -82,6 +87,7 @@ def chain_self_test(crawler: Crawler) -> bool:
     hooks = [hook for pair in output_hooks(crawler) for hook in pair]
     return (
         is_called
+        and callable(manager._process_spider_exception)
         and inspect.iscoroutinefunction(manager._process_callback_output)
         and all(callable(hook) and type(hook_takes_spider(crawler, hook)) is bool for hook in hooks)
     )

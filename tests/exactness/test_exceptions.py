@@ -137,3 +137,32 @@ def test_a_warning_may_have_a_constructor_of_its_own(site):
     assert "MissingField: no price on page 3" in ours.stderr
     assert "Prefixed: Odd page: 3" in ours.stderr
     assert ours.places() == {"process"}
+
+
+class Rescues:
+    async def process_spider_output(self, response, result):
+        async for output in result:
+            yield output
+
+    def process_spider_exception(self, response, exception):
+        return [{"failed": str(exception), "at": here()}]
+
+
+class RaisesAfterAConflict(scrapy.Spider):
+    name = "raises_after_a_conflict"
+    custom_settings = {"SPIDER_MIDDLEWARES": {Rescues: 543}}
+
+    def __init__(self, **arguments):
+        super().__init__(is_first=True, **arguments)
+
+    def parse(self, response):
+        if not self.is_first:
+            raise ValueError("not the first")
+        self.is_first = False
+        return ({"at": here()} for _ in range(2))
+
+
+def test_an_error_in_a_second_run_reaches_the_middlewares(site):
+    ours = like_stock(RaisesAfterAConflict, "auto", start_urls=site.pages(8))
+    assert len(ours.items) == 2 + 7 and not ours.errors
+    assert ours.stats["offparse/state/conflicts"] and ours.stats["offparse/middlewares/process"]
