@@ -54,10 +54,11 @@ class Touches:
 def touches_of(entry: Any, spider: object, skipped: Container[int]) -> Touches:
     """``skipped`` holds the ids of objects that lead everywhere, such as the crawler."""
     owner = getattr(entry, "__self__", None)
+    is_scrapys = _package(type(owner).__module__) == "scrapy"
     own_code = {
         f.__code__
         for c in type(owner).__mro__
-        for m in vars(c).values()
+        for m in (() if is_scrapys else vars(c).values())
         for f in members.functions_of(m)
     }
     touches, names = Touches(), set[str]()
@@ -80,6 +81,10 @@ def touches_of(entry: Any, spider: object, skipped: Container[int]) -> Touches:
     touches.edits |= bool(pending)
     touches.holders.update(map(id, holders))
     return touches
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def _is_some(value: object) -> bool:
@@ -127,8 +132,10 @@ def _enter_function(
 ) -> list[Any]:
     closure = [part for cell in function.__closure__ or () for part in gc.get_referents(cell)]
     behind = [*closure, vars(function).get("__wrapped__")]
-    home = str(function.__globals__.get("__name__")).partition(".")[0]
+    home = _package(function.__globals__.get("__name__"))
     is_users = origins.is_user_function(function)
+    if home == "scrapy" and is_method:  # an inherited one, which calls the subclass's own
+        names.update(*(code.co_names for code in origins.code_objects(function.__code__)))
     if home in ("scrapy", "scrapy_offparse") or not (is_users or is_method):
         return [each for each in behind if callable(each)]
     facts = read(function)

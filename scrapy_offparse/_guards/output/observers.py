@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from scrapy import signals
 from scrapy.crawler import Crawler
+from scrapy.utils.misc import load_object
 
 from scrapy_offparse._compat import engine, scheduling, scraper
+from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.code.sites import Use
 from scrapy_offparse._guards.code.usage import Touches, touches_of
 from scrapy_offparse._guards.output import log_readers
@@ -40,6 +44,7 @@ class Observers:
         """Whether a spider middleware of the user's runs between one yield and the next."""
         processor = engine.pipelines(crawler)[0]
         self._pipelines = scraper.item_hooks(crawler) or [getattr(processor, "process_item", None)]
+        self._writers = list(_writers_of_items(crawler))
         self._known: dict[tuple[int, int], Observer] = {}
 
     def on_reactor(self, *, hooks: bool, pipelines_from: int | None) -> list[Observer]:
@@ -50,7 +55,7 @@ class Observers:
         crawler = self._crawler
         entries = list(self._hooks) if hooks else []
         if pipelines_from is not None:
-            entries += self._pipelines[pipelines_from:]
+            entries += [*self._pipelines[pipelines_from:], *self._writers]
             for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
                 entries += scheduling.receivers(crawler, getattr(signals, name))
         return [*map(self._observer, entries), *[_OFFSITE] * (pipelines_from is not None)]
@@ -97,6 +102,17 @@ class Observers:
                 name, owner, touches_of(entry, crawler.spider, skipped), entry
             )
         return self._known[key]
+
+
+def _writers_of_items(crawler: Crawler) -> Iterator[Any]:
+    """The project's methods that Scrapy calls to log an item, and to put it into the feeds."""
+    if origins.users_classes([formatter := crawler.logformatter]):
+        yield from (formatter.scraped, formatter.dropped, formatter.item_error)
+    filters = (feed.get("item_filter") for feed in crawler.settings.getdict("FEEDS").values())
+    for path in filter(None, (*crawler.settings.getdict("FEED_EXPORTERS").values(), *filters)):
+        with suppress(ImportError, NameError, AttributeError):  # then Scrapy uses none either
+            for cls in filterfalse(origins.is_library_code, load_object(path).__mro__):
+                yield from filter(inspect.isfunction, vars(cls).values())
 
 
 OF_EVERY_SPIDER = ("crawler", "settings", "logger")
