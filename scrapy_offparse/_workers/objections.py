@@ -70,7 +70,8 @@ class Objections:
 
     def _to_callback(self, report: Report, reach: Reach, plan: Plan) -> Reason | None:
         hooks = self._observers.has_hooks and not plan.has_hooks
-        is_in_step = not self._reads_ahead or report.outputs >= self.intake.read_ahead
+        # A middleware that stays may wait, and the pipelines then run between two outputs.
+        is_in_step = hooks or not self._reads_ahead or report.outputs >= self.intake.read_ahead
         if reach.mentions(_EDITS_A_TREE):
             for each in self._observers.on_reactor(hooks=hooks, pipelines_from=plan.pipelines):
                 if any(name in each.touches.others for name in _READS_A_TREE):

@@ -1,5 +1,7 @@
 """The project's code on the reactor sees a job's steps in stock's order, whoever calls it."""
 
+import asyncio
+
 import pytest
 import scrapy
 from scrapy.exporters import JsonLinesItemExporter
@@ -99,3 +101,21 @@ def test_what_scrapy_calls_for_an_item_sees_a_pipelines_count(site, tmp_path, re
     ours = like_stock(Rows, "auto", start_urls=site.pages(PAGES, delay=0.15), **options)
     assert ours.stats[f"user/total/{PAGES * ROWS}"]
     assert ours.places() == {"process"} and not ours.stats["offparse/pipelines/process"]
+
+
+class Waits:
+    async def process_spider_output(self, response, result):
+        async for output in result:
+            yield output
+            await asyncio.sleep(0.02)
+
+
+class FinishesInAPipeline(Component):
+    def process_item(self, item):
+        return finish_early(self.crawler.spider, item)
+
+
+def test_behind_a_middleware_that_waits_a_pipeline_can_stop_a_callback(site):
+    options = {"SPIDER_MIDDLEWARES": only(Waits), "ITEM_PIPELINES": only(FinishesInAPipeline)}
+    ours = like_stock(Rows, "auto", start_urls=site.pages(PAGES), **options)
+    assert len(ours.items) == PAGES * ROWS - 2 and ours.places() == {"reactor"}
