@@ -119,3 +119,25 @@ def test_behind_a_middleware_that_waits_a_pipeline_can_stop_a_callback(site):
     options = {"SPIDER_MIDDLEWARES": only(Waits), "ITEM_PIPELINES": only(FinishesInAPipeline)}
     ours = like_stock(Rows, "auto", start_urls=site.pages(PAGES), **options)
     assert len(ours.items) == PAGES * ROWS - 2 and ours.places() == {"reactor"}
+
+
+class TakesTwo(Component):
+    async def process_spider_output(self, response, result):
+        assert self.crawler.engine
+        yield await anext(result)
+        yield await anext(result)
+
+
+class CleansUp(Rows):
+    def parse(self, response):
+        try:
+            yield from super().parse(response)
+        finally:
+            self.crawler.stats.inc_value("cleaned")
+
+
+def test_a_callback_cleans_up_when_a_middleware_stops_reading(site):
+    ours = like_stock(
+        CleansUp, "auto", start_urls=site.pages(PAGES), SPIDER_MIDDLEWARES=only(TakesTwo)
+    )
+    assert ours.places() == {"reactor"} and ours.said("a middleware may stop reading")

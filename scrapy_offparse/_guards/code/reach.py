@@ -36,7 +36,7 @@ class Reach:
         self.shared: set[Place] = set()
         """The globals and class attributes that are data. A job doesn't report reading them."""
         self.modules: set[str] = set()
-        self.acts_unseen = self.tests_identity = False
+        self.acts_unseen = self.tests_identity = self.cleans_up = False
         """The first is for marked work, which nothing keeps from code that no guard can follow."""
         self.objection: Reason | None = None
         """To sending marked work at all."""
@@ -167,6 +167,7 @@ class Reach:
         facts = read(function)
         self._names |= facts.names
         self.tests_identity |= facts.tests_identity
+        self.cleans_up |= facts.cleans_up
         labels = [k for k, v in self._owners.items() if holder in map(of_class, type(v).__mro__)]
         for mention in facts.mentions:
             self._mentions[mention.name].append((mention, holder))

@@ -69,6 +69,8 @@ class Facts(NamedTuple):
     """Module and level of each import inside the function."""
     tests_identity: bool
     """Whether it may tell an object from an equal one."""
+    cleans_up: bool
+    """Whether it is a generator that runs code if it is closed at a yield."""
 
 
 class _File(NamedTuple):
@@ -77,6 +79,8 @@ class _File(NamedTuple):
     on_self: set[tuple[int | None, str]]
     on_others: set[tuple[int | None, str]]
     beside_outputs: set[tuple[int | None, str]]
+    guarded_yields: set[int]
+    """The lines of those inside a ``with``, or a ``try`` that has a ``finally``."""
 
 
 def read(function: FunctionType) -> Facts:
@@ -117,6 +121,7 @@ def _read(code: CodeType, filename: str) -> Facts:
         frozenset(c for inner in codes for c in inner.co_consts if type(c) is str),
         frozenset(imports),
         tests_identity,
+        any(line in source.guarded_yields for inner in codes for *_, line in inner.co_lines()),
     )
 
 
@@ -149,7 +154,7 @@ def _attribute_reads(code: CodeType) -> dict[int, str]:
 
 @lru_cache(maxsize=256)
 def _source(filename: str) -> _File:
-    source = _File(defaultdict(lambda: Use.NONE), set(), set(), set())
+    source = _File(defaultdict(lambda: Use.NONE), set(), set(), set(), set())
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError, RecursionError):  # edited since it was imported
@@ -158,6 +163,11 @@ def _source(filename: str) -> _File:
     sums = {part: use for node in parents for part, use in _parts_of_sum(node)}
     outputs = {name for node in parents for name in _outputs_in(node)}
     for node, parent in parents.items():
+        if isinstance(node, ast.With | ast.AsyncWith) or getattr(node, "finalbody", None):
+            inside = (
+                each for each in ast.walk(node) if isinstance(each, ast.Yield | ast.YieldFrom)
+            )
+            source.guarded_yields.update(each.lineno for each in inside)
         if isinstance(node, ast.Name | ast.Attribute):
             name = node.id if isinstance(node, ast.Name) else node.attr
             use, extent = _use(node, parent, parents)
