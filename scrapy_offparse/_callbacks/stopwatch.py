@@ -21,7 +21,7 @@ class Stopwatch:
     def __init__(self, on_end: Callable[[Stopwatch], None] | None = None) -> None:
         self.seconds = 0.0
         self.outputs = self.requests = 0
-        self.waited = self.raised = False
+        self.waited = self.raised = self.was_closed = False
         self._on_end = on_end
         self._since = 0.0
 
@@ -80,6 +80,9 @@ class Stopwatch:
                     self.pause()
                 self.count(output)
                 yield output
+        except GeneratorExit:
+            self.was_closed = True
+            raise
         finally:
             self._end()
 
@@ -92,6 +95,9 @@ class Stopwatch:
                     return
                 self.count(output)
                 yield output
+        except GeneratorExit:
+            self.was_closed = True
+            raise
         finally:
             self._end()
 

@@ -141,3 +141,10 @@ def test_a_callback_cleans_up_when_a_middleware_stops_reading(site):
         CleansUp, "auto", start_urls=site.pages(PAGES), SPIDER_MIDDLEWARES=only(TakesTwo)
     )
     assert ours.places() == {"reactor"} and ours.said("a middleware may stop reading")
+
+
+def test_a_run_that_a_middleware_cuts_short_is_no_mismatch(site):
+    options = {"SPIDER_MIDDLEWARES": only(TakesTwo), "CHECKS": True, **IN_TURN}
+    ours = like_stock(Rows, "auto", start_urls=site.pages(PAGES), **options)
+    assert ours.stats["offparse/callbacks/reactor/checked"]
+    assert not ours.stats["offparse/checks/mismatches"]

@@ -99,6 +99,9 @@ class Checker:
 
         def conclude(check: Check) -> None:
             start, trust.busy_until = time.thread_time(), 0.0
+            if check.was_closed:  # the worker has run it to its end
+                self._blame.note_failure(check.plan, None, ticket, _UNREAD, is_passing=True)
+                return
             found = [f for f in check.differences() if trace.general(f) not in trust.varying]
             self._reporter.count("checks/made")
             seconds = check.seconds + time.thread_time() - start
