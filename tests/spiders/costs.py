@@ -33,7 +33,7 @@ class RunsUpADebt(Component):
     def process_item(self, item):
         if item["page"] == 60:
             ours = self.crawler.get_downloader_middleware(OffloadMiddleware)
-            ours._assembly._workers._account.spend(1000)
+            ours._assembly._workers._policy._account.spend(1000)
         return item
 
 
