@@ -108,11 +108,26 @@ class Heavy(scrapy.Spider):
 
 
 @starts_callbacks_at_once
-def test_pages_do_not_pile_up_while_a_worker_starts(site):
+def test_with_one_request_at_a_time_pages_do_not_pile_up_for_a_worker(site):
     options = {**SHIPPED, "start_urls": site.pages(16), "CONCURRENT_REQUESTS": 1}
     ours = like_stock(Heavy, "auto", **options)
     assert [item["responses"] for item in ours.items] == list(range(1, 17))
-    assert ours.stats["offparse/workers/started"]
+    assert not ours.stats["offparse/workers/started"]
+
+
+class Paginates(scrapy.Spider):
+    name = "paginates"
+
+    def parse(self, response):
+        compute(0.15)
+        yield {"page": number(response)}
+        if number(response) < 11:
+            yield response.follow(f"/page/{number(response) + 1}")
+
+
+def test_plain_pagination_starts_no_worker(site):
+    ours = like_stock(Paginates, "auto", start_urls=site.pages(1), **SHIPPED)
+    assert len(ours.items) == 12 and not ours.stats["offparse/workers/started"]
 
 
 class Leads(scrapy.Spider):

@@ -34,7 +34,7 @@ NAMES = {
     (TASKS,): "_process_spidermw_output_async _scrape _warn concurrent_items",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",
-    (PACING,): "_slot active max_active_size nextcall slot",
+    (PACING,): "_slot active inprogress max_active_size nextcall slot",
     (BULK,): "_cb_kwargs _cookies _fingerprint_cache _flags _headers _meta _url",
     (SIFTING,): """
         _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth

@@ -68,7 +68,9 @@ def test_duplicate_offsite_and_long_links_are_counted_as_under_stock(start, spid
 
 
 def test_links_are_sifted_at_the_default_settings(start):
-    stock, ours = beside_stock(Costly, "auto", start_urls=start, **{**IN_TURN, **SHIPPED})
+    folder, _, first = start[0].rpartition("/")
+    last = f"{folder}/{int(first) + PAGES - 1}"  # which links to all, so no depth depends on order
+    stock, ours = beside_stock(Costly, "auto", start_urls=[last] * 30, **SHIPPED)
     assert ours.output() == stock.output()
     assert ours.stats["offparse/callbacks/process"] and ours.stats["offparse/requests/sifted"]
 

@@ -77,6 +77,13 @@ def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]
             engine._slot.nextcall.schedule()
 
 
+def has_one_page(crawler: Crawler) -> bool:
+    """Whether no other is scheduled, being downloaded or being scraped."""
+    slot: Any = crawler.engine._slot
+    return len(slot.inprogress) <= 1 and not slot.scheduler.has_pending_requests()
+
+
 def pacing_self_test(crawler: Crawler) -> bool:
     with as_download(crawler, Request("data:,"), 0):
-        return bool(crawler.engine._slot and crawler.engine._slot.nextcall)
+        slot = crawler.engine._slot
+        return bool(slot and slot.nextcall and slot.scheduler is not None and not slot.inprogress)

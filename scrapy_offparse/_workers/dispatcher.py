@@ -59,12 +59,13 @@ class Dispatcher:
         self.pools = Pools(
             config, project.owners, account, reporter, makes_rows=delivery.makes_rows
         )
-        self._policy = Policy(config, project, self.pools, account)
+        self._paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
+        has_one_page = partial(engine.has_one_page, crawler) if self._paces else bool
+        self._policy = Policy(config, project, self.pools, account, has_one_page)
         self._pricing = Pricing(self._policy, account, delivery, reporter)
         self._blame = Blame(self._policy, self.pools, reporter)
         self._objections = Objections(crawler, project.owners, intake)
         self._checker = Checker(config, pipelines, self._blame, account, reporter)
-        self._paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
         self._turns = Turns()
         self._callbacks_started = 0
 

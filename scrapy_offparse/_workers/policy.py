@@ -11,7 +11,7 @@ import gc
 import math
 import time
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 
 from scrapy_offparse import _tuning
@@ -33,12 +33,20 @@ _FAIR_ODDS, _GOOD_ODDS = 2, 10
 _PAGES_TO_PAY_FOR_A_CHECK = 8
 
 _STOPPED = Reason(Cause.CHEAP, "stays for now, since workers have cost more than they saved")
+_ALONE = Reason(Cause.CHEAP, "gets its pages one at a time, so nothing could run beside it")
 _NO_CASE = Reason(Cause.CHEAP, "would not gain enough in this crawl to start a worker")
 
 
 class Policy:
-    def __init__(self, config: Config, project: Project, pools: Pools, account: Account) -> None:
-        self._config = config
+    def __init__(
+        self,
+        config: Config,
+        project: Project,
+        pools: Pools,
+        account: Account,
+        has_one_page: Callable[[], bool],
+    ) -> None:
+        self._config, self._has_one_page = config, has_one_page
         self.project, self._pools, self._account = project, pools, account
         self.weighs = config.pool == AUTO and not config.offload_all
         """Whether the first and the last rule hold."""
@@ -89,6 +97,8 @@ class Policy:
             return Reason(Cause.CHEAP) if is_cheap and self._account.load.is_reactor_busy else None
         if is_cheap:
             return Reason(Cause.CHEAP)
+        if self._is_alone():
+            return _ALONE
         if self._account.is_stopped:
             return _STOPPED
         if gain is not None and not self._pools.are_started:
@@ -99,10 +109,12 @@ class Policy:
             return None
         return Reason(Cause.FIRST_RUN if gain is None else Cause.STARTING)
 
+    def _is_alone(self) -> bool:
+        """As in plain pagination. The reactor would only idle, and no download can stall."""
+        return self._config.in_order or self._has_one_page()
+
     async def waits(self, callback: Callback, size: int) -> bool:
         """A page that would hold downloads up waits a moment for a worker that is starting."""
-        if self._config.in_order:  # later pages would pile up behind it, and then run side by side
-            return False
         gain = self.gain(self.histories[callback.key], size)
         is_heavy = size >= _LARGE_PAGE if gain is None else gain > _tuning.HEAVY_PAGE
         if not is_heavy or not self._pools.is_coming or self._account.left <= 0:
@@ -148,7 +160,7 @@ class Policy:
         pays = in_sight > _GOOD_ODDS * cost or (
             cost <= account.left and (in_sight > _FAIR_ODDS * cost or history.costs.is_slow)
         )
-        if pays and not self._obstacle(callback, history):
+        if pays and not self._is_alone() and not self._obstacle(callback, history):
             self._pools.start(is_marked=False)
 
     def review(self) -> None:

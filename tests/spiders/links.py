@@ -34,6 +34,8 @@ class Costly(Ruled):
         compute(0.15)
         yield page(response)
 
+    parse_start_url = parse_page
+
 
 class RuledAtHome(Ruled):
     @on_reactor
