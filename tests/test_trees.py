@@ -5,8 +5,9 @@ import gzip
 import random
 
 import pytest
+import scrapy
 
-from tests.crawling import IS_NEWER, POOLS, beside_stock, crawl, like_stock
+from tests.crawling import IS_NEWER, MIDDLEWARE, POOLS, beside_stock, crawl, like_stock
 from tests.spiders.trees import Consumers, Editor, Lifetimes, Mending, NoTree, Trees
 
 TEXTS = {
@@ -175,3 +176,26 @@ def test_a_patch_to_parsel_holds_from_the_moment_it_is_made(site):
     )
     assert [item["word"] for item in ours.items] == ["Page"] * 2 + ["Leaf"] * 10
     assert ours.stats["offparse/trees/built"] >= 3 and ours.stats["offparse/trees/skipped/patched"]
+
+
+class Rewrites:
+    def process_response(self, request, response):
+        response._set_body(response.body.replace(b"Page", b"Leaf"))
+        return response
+
+
+class Titles(scrapy.Spider):
+    name = "titles"
+
+    def parse(self, response):
+        yield {"title": response.css("title::text").get()}
+
+
+def test_a_body_that_is_changed_in_place_gets_its_own_tree(site):
+    rewrites = {f"{__name__}.Rewrites": 500}
+    options = {"DOWNLOADER_MIDDLEWARES": {**MIDDLEWARE, **rewrites}}
+    options["stock_only"] = {"DOWNLOADER_MIDDLEWARES": rewrites}
+    ours = like_stock(Titles, "thread", start_urls=site.pages(3), **options)
+    assert ours.stats["offparse/trees/built"] == 3
+    # Older Scrapy may have decoded the body by then.
+    assert all(item["title"].startswith("Leaf") for item in ours.items) or not IS_NEWER

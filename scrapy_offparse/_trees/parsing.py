@@ -77,8 +77,9 @@ def _parses_alike(response: TextResponse) -> bool:
 
 
 class _Basis(NamedTuple):
-    """What a tree depends on, beside the body."""
+    """What a tree depends on."""
 
+    body: bytes
     encoding: str
     base_url: str
     needs_bytes: bool
@@ -86,6 +87,8 @@ class _Basis(NamedTuple):
 
     def holds_for(self, response: TextResponse) -> bool:
         """This fixes the response's encoding, as asking for its selector does in Scrapy."""
+        if response.body is not self.body:
+            return False
         if self.needs_bytes and http.is_decoded(response) and http.parses_bytes():
             return False
         return http.base_url(response) == self.base_url and response.encoding == self.encoding
@@ -198,7 +201,7 @@ def build(
     # Someone on the reactor may have asked for the selector meanwhile.
     if http.cached_selector(response) is None:
         needs_bytes = not was_decoded and not _parses_alike(source)
-        basis = _Basis(source.encoding, http.base_url(source), needs_bytes)
+        basis = _Basis(source.body, source.encoding, http.base_url(source), needs_bytes)
         _attach(response, request, root, usage, basis, seconds)
     return seconds
 
