@@ -7,7 +7,7 @@ import random
 import pytest
 import scrapy
 
-from tests.crawling import IS_NEWER, MIDDLEWARE, POOLS, beside_stock, crawl, like_stock
+from tests.crawling import IS_NEWER, MIDDLEWARE, POOLS, SHIPPED, beside_stock, crawl, like_stock
 from tests.spiders.trees import Consumers, Editor, Lifetimes, Mending, NoTree, Trees
 
 TEXTS = {
@@ -199,3 +199,19 @@ def test_a_body_that_is_changed_in_place_gets_its_own_tree(site):
     assert ours.stats["offparse/trees/built"] == 3
     # Older Scrapy may have decoded the body by then.
     assert all(item["title"].startswith("Leaf") for item in ours.items) or not IS_NEWER
+
+
+class Measures(scrapy.Spider):
+    name = "measures"
+
+    def parse(self, response):
+        yield {"size": len(response.body)}
+
+
+@pytest.mark.parametrize(("kind", "most"), [("application/xml", 0), ("text/html", 3)])
+def test_large_trees_are_not_built_for_a_callback_that_does_not_use_them(site, kind, most):
+    url = site.serve(b"<feed>" + b"<entry>Some text</entry>" * 50_000 + b"</feed>", kind)
+    urls = [f"{url}?{n}&delay=0.15" for n in range(8)]
+    ours = like_stock(Measures, "thread", start_urls=urls, CONCURRENT_REQUESTS=1, **SHIPPED)
+    assert ours.stats["offparse/trees/built"] <= most
+    assert ours.stats["offparse/trees/skipped/unused"] >= 8 - most

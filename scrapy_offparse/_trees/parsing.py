@@ -105,7 +105,13 @@ class TreeUsage:
         that built the tree than back and forth with the reactor's.
         """
         self.unused_in_a_row = 0
+        self.was_ever_used = False
         self._skipped = 0
+
+    def wants_large_tree(self, response: Response) -> bool:
+        """It takes ten times the body or more, and large XML is mostly read as a stream."""
+        is_likely = self.was_ever_used or not isinstance(response, XmlResponse)
+        return is_likely and not self.unused_in_a_row
 
     def wants_tree(self) -> bool:
         """Now and then in any case, to notice a callback that has begun to use them."""
@@ -139,7 +145,7 @@ class _Prebuilt(Selector):
     def root(self) -> Any:
         if not self.used:
             self.used = True
-            self._usage.unused_in_a_row = 0
+            self._usage.unused_in_a_row, self._usage.was_ever_used = 0, True
             response = self._owner()
             if response and not http.PARSING.is_stock():  # patched since the tree was built
                 http.cache_selector(response, None)

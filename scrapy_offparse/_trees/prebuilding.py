@@ -75,7 +75,9 @@ class Trees:
             reason = "small"
         elif request and spiders.is_sitemap_callback(request.callback):
             reason = "unused"  # known beforehand, which matters since a sitemap may be 50 MB
-        elif not self._config.offload_all and not usage.wants_tree():
+        elif not self._config.offload_all and not (
+            usage.wants_large_tree(response) if size >= STALLING_SIZE else usage.wants_tree()
+        ):
             reason = "unused"
         elif not self._config.offload_all and not self._pays(size):
             reason = "no_gain"
