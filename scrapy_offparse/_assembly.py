@@ -31,6 +31,7 @@ from scrapy_offparse._compat import (
 from scrapy_offparse._config import PROCESS, THREAD, Config, is_enabled
 from scrapy_offparse._savings import collector
 from scrapy_offparse._savings.item_tasks import ItemTasks
+from scrapy_offparse._savings.standstills import Standstills
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trees.downloads import DownloadHooks
 from scrapy_offparse._trees.prebuilding import Trees
@@ -75,13 +76,16 @@ class Assembly:
             "Sparing tasks", parts.scrapy_is_tested, lambda: knows_order, self._spare_tasks
         )
         self.downloads.open()
+        paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
+        if paces and engine.LIMITS_LIVE_RESPONSES:
+            Standstills(crawler)  # its timer keeps it
         if not _machine.has_addresses_for(2 * config.threads):
             self._trees.threads.give_up("the address space is capped too tightly")
         needed = engine.hooks_self_test, scraper.chain_self_test, scheduling.receivers_self_test
         tests = [partial(requests.ids_self_test), *(partial(test, crawler) for test in needed)]
         is_wanted = self._moves_callbacks or isinstance(spider, CrawlSpider | SitemapSpider)
         if is_wanted and parts.passes("Moving callbacks", parts.scrapy_is_tested, *tests):
-            self._take_callbacks(spider, intake)
+            self._take_callbacks(spider, intake, paces=paces)
         self.reporter.say(logging.INFO, "%s", self._what_is_on())
 
     def _spare_tasks(self) -> bool:
@@ -94,7 +98,7 @@ class Assembly:
             ItemTasks(crawler, scraper.item_hooks(crawler))
         return True
 
-    def _take_callbacks(self, spider: Spider, intake: output.Intake | None) -> None:
+    def _take_callbacks(self, spider: Spider, intake: output.Intake | None, *, paces: bool) -> None:
         from scrapy_offparse._callbacks.pages import Pages
         from scrapy_offparse._links.rules import Rules
 
@@ -118,7 +122,9 @@ class Assembly:
         if has_workers:
             from scrapy_offparse._workers.dispatcher import Dispatcher
 
-            self._workers = Dispatcher(config, trees, pipelines, rules.delivery, reporter, intake)
+            self._workers = Dispatcher(
+                config, trees, pipelines, rules.delivery, reporter, intake, paces=paces
+            )
             self.functions.in_worker = self._workers.call
         pages = Pages(spider, config, trees, rules, self._workers, reporter)
         self.downloads.is_likely_to_leave = pages.is_likely_to_leave

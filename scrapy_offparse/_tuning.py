@@ -49,7 +49,7 @@ LOAD_WINDOW = 0.25
 TRANSIT = 0.25
 """Longer than a response takes from the downloader to its callback, even on a busy reactor."""
 TICK = 0.1
-"""How often the pool looks at its workers."""
+"""How often the pool looks at its workers, and the crawl for a standstill."""
 LONGEST_TICK = 0.5
 """A longer gap between two ticks means that the crawl was stopped, as on a sleeping laptop."""
 EXIT_POLL = 0.002

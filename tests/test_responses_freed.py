@@ -8,7 +8,7 @@ import scrapy
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_offparse import OffloadSpider, in_worker
-from tests.crawling import IS_NEWER, SHIPPED, beside_stock
+from tests.crawling import IS_NEWER, SHIPPED, beside_stock, crawl
 from tests.spiders.common import compute, number
 
 pytestmark = pytest.mark.skipif(not IS_NEWER, reason="its own responses wait for the collector")
@@ -123,3 +123,20 @@ def test_a_callback_that_raises_while_it_is_timed_leaks_no_response(site, spider
     stock, ours = counts(site, spider, "auto", **SHIPPED)
     assert ours["offparse/callbacks/reactor/first_run"]
     assert ours["leaked"] == stock["leaked"] == 0
+
+
+class EndsInACycle(Counted):
+    """With the collector off, as it nearly is for a response that has grown old in a pool."""
+
+    custom_settings = {"RESPONSE_MAX_ACTIVE_SIZE": 500_000, "CLOSESPIDER_TIMEOUT": 30}
+
+    def parse(self, response):
+        cycle = [response]
+        cycle.append(cycle)
+        yield {"page": number(response)}
+
+
+def test_dead_responses_do_not_halt_a_crawl_until_scrapy_gives_up_waiting(site):
+    ours = crawl(EndsInACycle, "thread", start_urls=site.pages(40, kb=200), **SHIPPED)
+    assert len(ours.items) == 40 and ours.stats["finish_reason"] == "finished"
+    assert ours.stats["request_backout_seconds/response_max_active_size"] > 0

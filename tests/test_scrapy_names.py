@@ -51,7 +51,7 @@ NAMES = {
 LOST = {name: parts for parts, names in NAMES.items() for name in names.split()}
 LOST |= dict.fromkeys(("_base_url", "_meta_refresh"), (EVERYTHING,))
 LOST |= dict.fromkeys(("_active_crawler", "_id", "_request_ids"), (CALLBACKS,))
-LOST["_max_active_size"] = (PACING,)
+LOST |= dict.fromkeys(("_exceeds_max_active_size", "_max_active_size"), (PACING,))
 if IS_NEWER:
     LOST = {name: tuple({*parts} - {TASKS}) for name, parts in LOST.items()}
     LOST.update(_parallel_asyncio=(PIPELINES, TASKS), max_active_size=())

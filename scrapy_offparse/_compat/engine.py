@@ -13,6 +13,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+LIMITS_LIVE_RESPONSES = scrapy.version_info >= (2, 20)
+
 
 def spider_middlewares(crawler: Crawler) -> list[Any]:
     return list(crawler.engine.scraper.spidermw.middlewares)
@@ -61,7 +63,7 @@ def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]
     """Count a page against CONCURRENT_REQUESTS, and not against the scraper's limit on bytes."""
     engine: Any = crawler.engine
     active, holder, limit = engine.downloader.active, engine.scraper.slot, "max_active_size"
-    if scrapy.version_info >= (2, 20):
+    if LIMITS_LIVE_RESPONSES:
         holder, limit = engine.downloader.middleware, "_max_active_size"
     size *= bool(getattr(holder, limit))  # none stays none
     token = copy.copy(request)  # extensions may look at what is in there
@@ -73,8 +75,18 @@ def as_download(crawler: Crawler, request: Request, size: int) -> Iterator[None]
         active.remove(token)
         setattr(holder, limit, getattr(holder, limit) - size)
         # The engine looks again when a response is done with, and a pipeline may hold this one.
-        if engine._slot:
-            engine._slot.nextcall.schedule()
+        wake(crawler)
+
+
+def wake(crawler: Crawler) -> None:
+    if slot := crawler.engine._slot:
+        slot.nextcall.schedule()
+
+
+def is_halted_by_size(crawler: Crawler) -> bool:
+    """Whether nothing is under way, and the responses that are alive keep it so."""
+    slot, downloader = crawler.engine._slot, crawler.engine.downloader
+    return downloader._exceeds_max_active_size() and slot is not None and not slot.inprogress
 
 
 def has_one_page(crawler: Crawler) -> bool:
@@ -86,4 +98,6 @@ def has_one_page(crawler: Crawler) -> bool:
 def pacing_self_test(crawler: Crawler) -> bool:
     with as_download(crawler, Request("data:,"), 0):
         slot = crawler.engine._slot
-        return bool(slot and slot.nextcall and slot.scheduler is not None and not slot.inprogress)
+        if LIMITS_LIVE_RESPONSES and is_halted_by_size(crawler):
+            return False
+        return bool(slot and slot.nextcall) and {"inprogress", "scheduler"} <= vars(slot).keys()

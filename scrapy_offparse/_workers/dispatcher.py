@@ -13,7 +13,7 @@ from scrapy.spiders import CrawlSpider
 
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._compat import engine, http, parts, spiders
+from scrapy_offparse._compat import engine, http, spiders
 from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._config import PROCESS, Config
 from scrapy_offparse._links.delivery import Delivery
@@ -51,6 +51,8 @@ class Dispatcher:
         delivery: Delivery,
         reporter: Reporter,
         intake: Intake | None,
+        *,
+        paces: bool,
     ) -> None:
         crawler = reporter.crawler
         self._trees, self._pipelines, self._delivery = trees, pipelines, delivery
@@ -59,7 +61,7 @@ class Dispatcher:
         self.pools = Pools(
             config, project.owners, account, reporter, makes_rows=delivery.makes_rows
         )
-        self._paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
+        self._paces = paces
         has_one_page = partial(engine.has_one_page, crawler) if self._paces else bool
         self._policy = Policy(config, project, self.pools, account, has_one_page)
         self._pricing = Pricing(self._policy, account, delivery, reporter)
