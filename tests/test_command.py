@@ -244,6 +244,29 @@ def test_a_crawl_that_a_pipeline_holds_up_is_not_called_faster(project, monkeypa
     assert "Held.parse" not in costs
 
 
+PAGINATES = """
+import scrapy
+
+class Paginates(scrapy.Spider):
+    name = "paginates"
+
+    async def start(self):
+        yield scrapy.Request(f"{self.site}/page/0")
+
+    def parse(self, response):
+        yield {"sum": sum(n * n for n in range(500_000))}
+        yield response.follow(response.css("a")[1])
+"""
+
+
+def test_plain_pagination_is_promised_no_gain_from_workers(project):
+    (project.root / "paginates.py").write_text(PAGINATES)
+    result, _ = project.trial(str(project.root / "paginates.py"), "--pages", "25")
+    assert result["verdict"]["pool"] != "auto"
+    assert "one page at a time" in result["verdict"]["message"]
+    assert result["runs"]["auto"]["speedup"] == result["runs"]["thread"]["speedup"]
+
+
 def test_output_that_depends_on_response_order_is_no_difference(project):
     result, _ = project.trial("counter", "--pages", "15")
 

@@ -123,6 +123,8 @@ class Driver:
     def process_spider_input(self, response: Response) -> None:
         self.result.calls.append(self.page(response).callback)
         self.result.size += len(response.body)
+        in_order = self.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
+        self.result.alone += in_order or engine.has_one_page(self.crawler)
 
     def page(self, response: Any) -> PageOutput:
         """``response`` is a failure for an errback's item, and None for one from ``start()``."""

@@ -64,6 +64,8 @@ class Crawled:
     # For each response that reached a callback: that callback's name.
     calls: list[str] = field(default_factory=list)
     size: int = 0
+    # The responses that had no other page beside them.
+    alone: int = 0
     requests: int = 0
     timing: Timing | None = None
     left_out: list[dict[str, str]] = field(default_factory=list)

@@ -23,6 +23,8 @@ _SMALL_SHARE = 1 / 3
 _WAITING = 1 / 3
 # With this share of the CPUs taken by other programs, the clock says nothing about the crawl.
 _CROWDED = 0.2
+# With this share of the pages alone in the crawl, a pool has nothing to run beside them.
+_MOSTLY = 0.75
 # "process" sends every page that it can to a worker, as "auto" is made to in a trial.
 _REPLAY_OF = {STOCK: STOCK, THREAD: THREAD, "process": AUTO, AUTO: AUTO}
 _LABELS = {STOCK: "Stock Scrapy", THREAD: "Default pool", "process": "With workers"}
@@ -83,6 +85,10 @@ class Findings:
     def _is_timed(self) -> bool:
         return all(self.runs[mode].timing for mode in _REPLAY_OF.values())
 
+    @property
+    def _goes_singly(self) -> bool:
+        return self.runs[DOWNLOAD].alone > _MOSTLY * len(self.runs[DOWNLOAD].calls)
+
     def _timing(self, mode: str) -> Any:
         return self.runs[mode].timing
 
@@ -103,6 +109,10 @@ class Findings:
         timing, reactor = self._timing(mode), self._reactor(mode)
         workers, total = cores or self.runs[mode].workers, reactor + timing.other_cpu
         seconds = max(reactor, timing.other_cpu / workers, total / (cores or self.cores))
+        if self._goes_singly and name == AUTO:  # it starts no worker then
+            return self._seconds(THREAD, cores)
+        if self._goes_singly:
+            seconds = total
         # CPU time misses code that blocks the reactor. On a quiet machine, the clock shows it.
         if stock.other_load < _CROWDED and stock.elapsed - stock.idle > 1.5 * stock.reactor_cpu:
             seconds = max(seconds, timing.elapsed + self._network())
@@ -126,6 +136,8 @@ class Findings:
         is_small = self._share() < _SMALL_SHARE
         pool, gain = (THREAD, thread) if is_small or auto < _CLEARLY * thread else (AUTO, auto)
         lead = "Little of this crawl can move, so workers won't pay. " * is_small
+        if self._goes_singly:
+            lead = "This crawl has one page at a time, so workers won't pay. "
         name = 'The "auto" pool' if pool == AUTO else "The default pool"
         if gain < _WORTHWHILE:
             return "no_gain", None, f"{lead}Keep to the default pool, and expect {thread:.2f}x."
