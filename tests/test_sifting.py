@@ -11,6 +11,7 @@ from tests.spiders.links import (
     Costly,
     EditsItsExtractor,
     Following,
+    HoldsAProxy,
     Hooked,
     Listening,
     Mapped,
@@ -143,6 +144,11 @@ def test_a_pipeline_may_allow_a_domain_for_the_requests_after_its_item(site, spi
     ours = like_stock(spider, pool, start_urls=[start], WITNESS_REQUESTS=False)
     assert ours.stats["user/partner_pages"] == 5 and ours.places() == {place}
     assert ours.said("AllowsPartners.process_item, through allowed_domains, could")
+
+
+def test_reading_the_pipelines_runs_no_lazy_proxy(start):
+    ours = compared(HoldsAProxy, "thread", "reactor", start_urls=start)
+    assert ours.stats["offparse/requests/sifted"]
 
 
 def test_code_that_reads_a_rules_requests_in_a_worker_gets_real_ones(start):

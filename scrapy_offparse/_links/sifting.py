@@ -63,8 +63,11 @@ class Sifter:
             return "a patch to Scrapy"
         if scheduling.logs_each(scheduling.duplicate_filter(self._crawler)):
             return "DUPEFILTER_DEBUG"
-        if editor := self._observers.editor_of_domains():
-            return f"{editor.name}, through allowed_domains,"
+        try:
+            if editor := self._observers.editor_of_domains():
+                return f"{editor.name}, through allowed_domains,"
+        except Exception:  # which must cost no link
+            return "a pipeline or receiver that we can't read"
         if self._referer:
             default, named = scheduling.referrer_policies(self._referer)
             for policy in (default, *named.values()):

@@ -144,6 +144,28 @@ class PartneredLate(Partnered):
         yield from super().parse_start_url(response)
 
 
+class Lazy:
+    """As Django's lazy objects are."""
+
+    @property
+    def __class__(self):
+        raise LookupError("it is not set up")
+
+
+class HoldsAProxy(Ruled):
+    custom_settings = {"ITEM_PIPELINES": {"tests.spiders.links.PassesItems": 100}}
+
+    async def start(self):
+        self.database = Lazy()
+        async for request in super().start():
+            yield request
+
+
+class PassesItems:
+    def process_item(self, item):
+        return item
+
+
 class Wrapping(Ruled):
     """Reads what CrawlSpider's own loop yields."""
 

@@ -31,14 +31,15 @@ def functions_of(member: Any) -> list[FunctionType]:
     pending = [member]
     while pending and len(found) < 32:
         member = pending.pop()
-        if isinstance(member, FunctionType):
+        cls = type(member)  # isinstance() would ask a lazy proxy for __class__, and so run it
+        if cls is FunctionType:
             found.append(member)
             pending += [vars(member).get("__wrapped__")]
-        elif isinstance(member, property):
+        elif issubclass(cls, property):
             pending += [member.fset, member.fdel, member.fget]
-        elif isinstance(member, MethodType | classmethod | staticmethod):
+        elif issubclass(cls, MethodType | classmethod | staticmethod):
             pending.append(member.__func__)
-        elif type(member).__module__ == "functools":
+        elif cls.__module__ == "functools":
             pending += [getattr(member, name, None) for name in ("func", "__wrapped__")]
     return found
 
