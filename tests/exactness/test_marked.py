@@ -274,3 +274,23 @@ def test_one_that_has_also_acted_reports_the_conflict(site, tmp_path):
     ours = crawl(SharesStockAndSaves, "auto", start_urls=site.pages(1), file=str(tmp_path / "a"))
     assert "conflicts with other pages over its item" in ours.stderr
     assert len({item["left"] for item in ours.items}) == len(ours.items) < 3
+
+
+class CountsBesideAFile(KeepsAFileOpen):
+    def __init__(self, **arguments):
+        super().__init__(count=0, **arguments)
+
+    @in_worker
+    def parse(self, response):
+        yield super().parse(response)
+        yield response.follow(f"{response.url}&again", self.again)
+
+    @in_worker
+    def again(self, response):
+        self.count += 1
+        return {"at": here()}
+
+
+def test_a_kept_file_counts_only_against_the_jobs_that_write_to_it(site, tmp_path):
+    ours = acts_once(site, tmp_path, CountsBesideAFile, pages=30, OFFPARSE_WORKERS=1)
+    assert len(ours.items) == 60 and ours.places() == {"process"}

@@ -9,7 +9,7 @@ import sys
 import traceback
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from scrapy.http import Response, TextResponse
@@ -114,6 +114,8 @@ class Runner:
                 side.forget_values(key)
             side.begin()
             quick.forget_page()
+        with suppress(OSError):
+            self.effects.flush_kept_files()
         has_acted = self.has_begun and (self.effects.happened or self._finder.acted_unseen)
         return refusal._replace(whole=whole, acted=self.is_marked and has_acted), b""
 
@@ -153,8 +155,7 @@ class Runner:
         self._process_state.start(side.process_state)
         self.effects.thread.runs_jobs = True
         self.capture.start()
-        # Writing to a file that is open already has no audit event.
-        self.effects.happened = side.acts_unseen or self.effects.may_keep_a_file
+        self.effects.happened = side.acts_unseen
         chain = StageChain(side, call, response)
         with (
             self._profiling or nullcontext(),

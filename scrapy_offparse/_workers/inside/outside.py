@@ -69,9 +69,10 @@ class Effects:
         """``before_acting`` is the last chance to stop marked work and still run it again."""
         self._before_acting = before_acting
         self.thread = _Thread()
-        self.happened = self.sets_environment = self.may_keep_a_file = False
+        self.happened = self.sets_environment = False
         """By marked work, which alone may have effects."""
-        self._is_marked = is_marked
+        self._is_marked, self._may_keep_a_file = is_marked, False
+        self._positions: dict[int, object] = {}
         self._harmless: set[str] = set()
         harmless, judge = self._harmless, self._judge
 
@@ -86,13 +87,20 @@ class Effects:
 
     def flush_kept_files(self) -> None:
         """After marked work. A worker ends without closing any, and may be killed."""
-        if self.may_keep_a_file:
-            files = (each for each in gc.get_objects() if issubclass(type(each), _BUFFERED))
-            self.may_keep_a_file = False
-            for file in files:
-                with suppress(ValueError):  # it is closed
+        if not self._may_keep_a_file:
+            return
+        before, self._positions = self._positions, {}
+        self.thread.runs_jobs = False  # the search has an audit event
+        files = [each for each in gc.get_objects() if issubclass(type(each), _BUFFERED)]
+        self.thread.runs_jobs = True
+        for file in files:
+            with suppress(ValueError):  # it is closed or detached
+                if file.writable():
                     file.flush()
-                    self.may_keep_a_file |= file.writable()
+                    self._positions[id(file)] = file.tell() if file.seekable() else object()
+        # Writing to a file that is open already has no audit event.
+        self.happened |= self._positions != before
+        self._may_keep_a_file = bool(self._positions)
 
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_COMPUTING):
@@ -112,7 +120,7 @@ class Effects:
             if not (self.happened or only_looks):
                 self._before_acting()
                 self.happened = True
-            self.may_keep_a_file |= event == "open" and not only_looks
+            self._may_keep_a_file |= event == "open" and not only_looks
             self.sets_environment |= sets_environment and _is_called_by_the_user()
         elif sets_environment:
             refuse(Cause.CANNOT_COMMIT, "changes os.environ")
