@@ -4,12 +4,14 @@ import asyncio
 
 import pytest
 import scrapy
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.exporters import JsonLinesItemExporter
 from scrapy.logformatter import LogFormatter
 from scrapy.pipelines.files import FilesPipeline
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
+from scrapy.spidermiddlewares.referer import ReferrerPolicy
 
-from tests.crawling import like_stock
+from tests.crawling import REACTORS, like_stock
 from tests.exactness.spiders.base import Component
 from tests.spiders.common import here, number
 
@@ -148,3 +150,53 @@ def test_a_run_that_a_middleware_cuts_short_is_no_mismatch(site):
     ours = like_stock(Rows, "auto", start_urls=site.pages(PAGES), **options)
     assert ours.stats["offparse/callbacks/reactor/checked"]
     assert not ours.stats["offparse/checks/mismatches"]
+
+
+class FiltersBySection(RFPDupeFilter):
+    @classmethod
+    def from_crawler(cls, crawler):
+        dupefilter = super().from_crawler(crawler)
+        dupefilter.crawler = crawler
+        return dupefilter
+
+    def request_seen(self, request):
+        self.crawler.stats.inc_value(f"user/{self.crawler.spider.section}")
+        return True
+
+
+RUNNING = []
+
+
+class RefersToTheSection(ReferrerPolicy):
+    def referrer(self, response_url, request_url):
+        RUNNING[0].crawler.stats.inc_value(f"user/{RUNNING[0].section}")
+
+
+class Sections(scrapy.Spider):
+    name = "sections"
+
+    def __init__(self, **arguments):
+        super().__init__(section=None, **arguments)
+        RUNNING.append(self)
+
+    def parse(self, response):
+        yield {"at": here()}
+        for self.section in ("first", "second"):
+            yield response.follow(f"/page/9?{self.section}", self.leaf)
+
+    def leaf(self, response):
+        pass
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"DUPEFILTER_CLASS": f"{__name__}.FiltersBySection", **REACTORS["default"]},
+        {"REFERRER_POLICY": f"{__name__}.RefersToTheSection"},
+    ],
+    ids=["duplicate filter", "referrer policy"],
+)
+def test_what_scrapy_calls_for_a_request_sees_the_state_at_its_yield(site, options):
+    ours = like_stock(Sections, "auto", start_urls=site.pages(1), **IN_TURN, **options)
+    assert ours.stats["user/first"] == ours.stats["user/second"] == 1
+    assert ours.places() == {"reactor"}

@@ -61,6 +61,8 @@ def touches_of(entry: Any, spider: object, skipped: Container[int]) -> Touches:
         for m in (() if is_scrapys else vars(c).values())
         for f in members.functions_of(m)
     }
+    if type(entry) is FunctionType and entry.__code__.co_varnames[:1] == ("self",):
+        own_code.add(entry.__code__)  # of a class whose instance Scrapy keeps to itself
     touches, names = Touches(), set[str]()
     holders, pending, seen = [spider, *filter(_is_some, [owner])], [entry], dict[int, Any]()
     while pending and len(seen) < _MOST_OBJECTS + min(len(touches.objects), _MOST_CONTAINERS):

@@ -20,6 +20,7 @@ from scrapy_offparse._guards.code.usage import Touches, touches_of
 from scrapy_offparse._guards.output import log_readers
 
 _REQUEST_SIGNALS = ("request_scheduled", "request_dropped")
+_OF_CLASSES = ("LOG_FORMATTER", "SCHEDULER", "DUPEFILTER_CLASS", "REQUEST_FINGERPRINTER_CLASS")
 _ITEM_SIGNALS = ("item_scraped", "item_dropped", "item_error")
 
 
@@ -44,7 +45,10 @@ class Observers:
         """Whether a spider middleware of the user's runs between one yield and the next."""
         processor = engine.pipelines(crawler)[0]
         self._pipelines = scraper.item_hooks(crawler) or [getattr(processor, "process_item", None)]
-        self._writers = list(_writers_of_items(crawler))
+        self._methods = list(_called_for_outputs(crawler))
+        # Scrapy's own spider middleware calls these between two yields.
+        policies = crawler.settings.getdict("REFERRER_POLICIES").values()
+        self._policies = list(_methods_of([crawler.settings["REFERRER_POLICY"], *policies]))
         self._known: dict[tuple[int, int], Observer] = {}
 
     def on_reactor(self, *, hooks: bool, pipelines_from: int | None) -> list[Observer]:
@@ -53,9 +57,9 @@ class Observers:
         With ``pipelines_from``, that includes the pipelines from that one on, and the receivers.
         """
         crawler = self._crawler
-        entries = list(self._hooks) if hooks else []
+        entries = [*self._policies, *self._hooks * hooks]
         if pipelines_from is not None:
-            entries += [*self._pipelines[pipelines_from:], *self._writers]
+            entries += [*self._pipelines[pipelines_from:], *self._methods]
             for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
                 entries += scheduling.receivers(crawler, getattr(signals, name))
         return [*map(self._observer, entries), *[_OFFSITE] * (pipelines_from is not None)]
@@ -104,13 +108,17 @@ class Observers:
         return self._known[key]
 
 
-def _writers_of_items(crawler: Crawler) -> Iterator[Any]:
-    """The project's methods that Scrapy calls to log an item, and to put it into the feeds."""
-    if origins.users_classes([formatter := crawler.logformatter]):
-        yield from (formatter.scraped, formatter.dropped, formatter.item_error)
-    filters = (feed.get("item_filter") for feed in crawler.settings.getdict("FEEDS").values())
-    for path in filter(None, (*crawler.settings.getdict("FEED_EXPORTERS").values(), *filters)):
-        with suppress(ImportError, NameError, AttributeError):  # then Scrapy uses none either
+def _called_for_outputs(crawler: Crawler) -> Iterator[Any]:
+    """The project's methods with which Scrapy logs and exports an item, or schedules a request."""
+    settings, feeds = crawler.settings, crawler.settings.getdict("FEEDS").values()
+    yield from _methods_of(settings[name] for name in _OF_CLASSES)
+    yield from _methods_of(feed.get("item_filter") for feed in feeds)
+    yield from _methods_of(settings.getdict("FEED_EXPORTERS").values() if feeds else ())
+
+
+def _methods_of(paths: Iterable[Any]) -> Iterator[Any]:
+    for path in paths:
+        with suppress(Exception):  # it names no class, or one that Scrapy can't use either
             for cls in filterfalse(origins.is_library_code, load_object(path).__mro__):
                 yield from filter(inspect.isfunction, vars(cls).values())
 
