@@ -83,7 +83,7 @@ class Objections:
         if not report.lazy and not plan.has_hooks:
             return None
         if hooks and reach.cleans_up and not plan.callback.is_marked:
-            detail = "yields inside a with or before a finally, and a middleware may stop reading"
+            detail = "has to clean up after a yield, and a spider middleware may stop reading"
             return Reason(Cause.ORDER, detail)
         if hooks and report.sharing.late and not plan.callback.is_marked:
             # It may never be resumed, and then it would not have done that.

@@ -138,11 +138,20 @@ class CleansUp(Rows):
             self.crawler.stats.inc_value("cleaned")
 
 
-def test_a_callback_cleans_up_when_a_middleware_stops_reading(site):
-    ours = like_stock(
-        CleansUp, "auto", start_urls=site.pages(PAGES), SPIDER_MIDDLEWARES=only(TakesTwo)
-    )
-    assert ours.places() == {"reactor"} and ours.said("a middleware may stop reading")
+class NotesItsEnd(Rows):
+    def parse(self, response):
+        try:
+            yield from super().parse(response)
+        except GeneratorExit:
+            self.crawler.stats.inc_value("cleaned")
+            raise
+
+
+@pytest.mark.parametrize("spider", [CleansUp, NotesItsEnd])
+def test_a_callback_cleans_up_when_a_middleware_stops_reading(site, spider):
+    hooks = only(TakesTwo)
+    ours = like_stock(spider, "auto", start_urls=site.pages(PAGES), SPIDER_MIDDLEWARES=hooks)
+    assert ours.places() == {"reactor"} and ours.said("middleware may stop reading")
 
 
 def test_a_run_that_a_middleware_cuts_short_is_no_mismatch(site):

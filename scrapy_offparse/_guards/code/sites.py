@@ -80,7 +80,7 @@ class _File(NamedTuple):
     on_others: set[tuple[int | None, str]]
     beside_outputs: set[tuple[int | None, str]]
     guarded_yields: set[int]
-    """The lines of those inside a ``with``, or a ``try`` that has a ``finally``."""
+    """The lines of those at which closing the generator runs code."""
 
 
 def read(function: FunctionType) -> Facts:
@@ -163,7 +163,7 @@ def _source(filename: str) -> _File:
     sums = {part: use for node in parents for part, use in _parts_of_sum(node)}
     outputs = {name for node in parents for name in _outputs_in(node)}
     for node, parent in parents.items():
-        if isinstance(node, ast.With | ast.AsyncWith) or getattr(node, "finalbody", None):
+        if _runs_on_closing(node):
             inside = (
                 each for each in ast.walk(node) if isinstance(each, ast.Yield | ast.YieldFrom)
             )
@@ -180,6 +180,14 @@ def _source(filename: str) -> _File:
                 if getattr(node, "value", None) not in outputs:
                     source.beside_outputs.add((line, name))
     return source
+
+
+def _runs_on_closing(node: ast.AST) -> bool:
+    """Whether the statement runs code when a generator is closed inside it."""
+    caught = [ast.unparse(each.type) if each.type else "" for each in getattr(node, "handlers", ())]
+    catches = any(not each or "BaseException" in each or "GeneratorExit" in each for each in caught)
+    has_finally = bool(getattr(node, "finalbody", None))
+    return catches or has_finally or isinstance(node, ast.With | ast.AsyncWith)
 
 
 def _outputs_in(node: ast.AST) -> list[ast.Name]:
