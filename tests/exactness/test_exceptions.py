@@ -166,3 +166,18 @@ def test_an_error_in_a_second_run_reaches_the_middlewares(site):
     ours = like_stock(RaisesAfterAConflict, "auto", start_urls=site.pages(8))
     assert len(ours.items) == 2 + 7 and not ours.errors
     assert ours.stats["offparse/state/conflicts"] and ours.stats["offparse/middlewares/process"]
+
+
+class WarnsEveryTime(scrapy.Spider):
+    name = "warns_every_time"
+
+    def parse(self, response):
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")
+            warnings.warn("an old way", stacklevel=1)
+        yield {"at": here()}
+
+
+def test_a_warning_obeys_the_filters_that_were_in_force(site):
+    ours = like_stock(WarnsEveryTime, "auto", start_urls=site.pages(4))
+    assert ours.stderr.count("UserWarning: an old way") == 4 and ours.places() == {"reactor"}

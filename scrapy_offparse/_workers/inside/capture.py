@@ -5,9 +5,11 @@ from __future__ import annotations
 import inspect
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TextIO
 
 from scrapy_offparse._guards.code.kinds import ATOMS
@@ -21,6 +23,8 @@ from scrapy_offparse._workers.inside.worker_end import WorkerEnd
 from scrapy_offparse._workers.wire import pickling, rebuild
 from scrapy_offparse._workers.wire.exceptions import Shown
 from scrapy_offparse._workers.wire.messages import PAGE
+
+_PACKAGE = str(Path(__file__).parents[2]) + os.sep
 
 
 class Capture(logging.Handler):
@@ -41,7 +45,7 @@ class Capture(logging.Handler):
         if wanted != self._set_up[:3]:
             self._take_over(wanted[0][0], wanted[0][1], wanted[1])
             self._set_up = (*wanted, self._state())
-        self.is_on = True
+        self.is_on, self._filters = True, warnings.filters
 
     def stop(self) -> str | None:
         """Names what the job has changed of all this."""
@@ -144,6 +148,10 @@ class Capture(logging.Handler):
         self, message: Warning, category: type[Warning], filename: str, lineno: int, *_: Any
     ) -> None:
         if self.is_on and not imports.is_importing():
+            # The filters of a catch_warnings() block are gone by then, and so is our own frame.
+            is_apart = warnings.filters is not self._filters or filename.startswith(_PACKAGE)
+            if is_apart and not self._side.is_marked:
+                refuse(Cause.LIMIT, "warns under filters of its own, or in the name of its caller")
             # Python makes a warning from its text, which a class of its own may not take.
             own = (getattr(category, name) for name in ("__new__", "__init__", "__str__"))
             is_plain = not any(map(inspect.isfunction, own))
