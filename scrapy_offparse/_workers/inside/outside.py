@@ -93,7 +93,8 @@ class Effects:
         self.thread.runs_jobs = False  # the search has an audit event
         files = [each for each in gc.get_objects() if issubclass(type(each), _BUFFERED)]
         self.thread.runs_jobs = True
-        for file in files:
+        # Text first, which goes on into its buffer.
+        for file in sorted(files, key=lambda each: not isinstance(each, io.TextIOWrapper)):
             with suppress(ValueError):  # it is closed or detached
                 if file.writable():
                     file.flush()
