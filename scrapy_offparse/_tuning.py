@@ -35,6 +35,10 @@ RESEND_PER_ENTRY = 2e-6
 SLOW_PAGE_PREMIUM = 0.01
 """What a trip may lose, to keep the odd slow page off the reactor."""
 
+
+FEW_PAGES = 4
+"""With no more of a callback's pages under way, as in pagination, the crawl waits for each job."""
+
 # Stalls
 
 HEAVY_PAGE = 0.1

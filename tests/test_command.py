@@ -263,7 +263,7 @@ def test_plain_pagination_is_promised_no_gain_from_workers(project):
     (project.root / "paginates.py").write_text(PAGINATES)
     result, _ = project.trial(str(project.root / "paginates.py"), "--pages", "25")
     assert result["verdict"]["pool"] != "auto"
-    assert "one page at a time" in result["verdict"]["message"]
+    assert "few pages at a time" in result["verdict"]["message"]
     assert result["runs"]["auto"]["speedup"] == result["runs"]["thread"]["speedup"]
 
 

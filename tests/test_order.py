@@ -123,10 +123,16 @@ class Paginates(scrapy.Spider):
         yield {"page": number(response)}
         if number(response) < 11:
             yield response.follow(f"/page/{number(response) + 1}")
+        for side in range(self.sides):
+            yield response.follow(f"{response.url}#{side}", self.side, dont_filter=True)
+
+    def side(self, response):
+        pass
 
 
-def test_plain_pagination_starts_no_worker(site):
-    ours = like_stock(Paginates, "auto", start_urls=site.pages(1), **SHIPPED)
+@pytest.mark.parametrize("sides", [0, 8])
+def test_pagination_starts_no_worker(site, sides):
+    ours = like_stock(Paginates, "auto", start_urls=site.pages(1), sides=sides, **SHIPPED)
     assert len(ours.items) == 12 and not ours.stats["offparse/workers/started"]
 
 

@@ -6,6 +6,7 @@ import copy
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import scrapy
@@ -89,10 +90,12 @@ def is_halted_by_size(crawler: Crawler) -> bool:
     return downloader._exceeds_max_active_size() and slot is not None and not slot.inprogress
 
 
-def has_one_page(crawler: Crawler) -> bool:
-    """Whether no other is scheduled, being downloaded or being scraped."""
+def has_at_most(crawler: Crawler, pages: int, counts: Callable[[Request], bool] = bool) -> bool:
+    """Being downloaded or scraped, with none in the scheduler."""
     slot: Any = crawler.engine._slot
-    return len(slot.inprogress) <= 1 and not slot.scheduler.has_pending_requests()
+    counted = (request for request in slot.inprogress if counts(request))
+    has_more = any(islice(counted, pages, None))
+    return not has_more and not slot.scheduler.has_pending_requests()
 
 
 def pacing_self_test(crawler: Crawler) -> bool:

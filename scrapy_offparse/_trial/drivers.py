@@ -27,6 +27,7 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
+from scrapy_offparse import _tuning
 from scrapy_offparse._compat import engine, scraper
 from scrapy_offparse._guards.output.flatten import flatten
 from scrapy_offparse._stages import find
@@ -124,7 +125,7 @@ class Driver:
         self.result.calls.append(self.page(response).callback)
         self.result.size += len(response.body)
         in_order = self.crawler.settings.getint("CONCURRENT_REQUESTS") == 1
-        self.result.alone += in_order or engine.has_one_page(self.crawler)
+        self.result.alone += in_order or engine.has_at_most(self.crawler, _tuning.FEW_PAGES)
 
     def page(self, response: Any) -> PageOutput:
         """``response`` is a failure for an errback's item, and None for one from ``start()``."""

@@ -64,7 +64,7 @@ class Crawled:
     # For each response that reached a callback: that callback's name.
     calls: list[str] = field(default_factory=list)
     size: int = 0
-    # The responses that had no other page beside them.
+    # The responses that had hardly any other page beside them.
     alone: int = 0
     requests: int = 0
     timing: Timing | None = None

@@ -137,7 +137,7 @@ class Findings:
         pool, gain = (THREAD, thread) if is_small or auto < _CLEARLY * thread else (AUTO, auto)
         lead = "Little of this crawl can move, so workers won't pay. " * is_small
         if self._goes_singly:
-            lead = "This crawl has one page at a time, so workers won't pay. "
+            lead = "This crawl has few pages at a time, so workers won't pay. "
         name = 'The "auto" pool' if pool == AUTO else "The default pool"
         if gain < _WORTHWHILE:
             return "no_gain", None, f"{lead}Keep to the default pool, and expect {thread:.2f}x."

@@ -62,8 +62,8 @@ class Dispatcher:
             config, project.owners, account, reporter, makes_rows=delivery.makes_rows
         )
         self._paces = paces
-        has_one_page = partial(engine.has_one_page, crawler) if self._paces else bool
-        self._policy = Policy(config, project, self.pools, account, has_one_page)
+        has_at_most = partial(engine.has_at_most, crawler) if paces else lambda *_: False
+        self._policy = Policy(config, project, self.pools, account, has_at_most)
         self._pricing = Pricing(self._policy, account, delivery, reporter)
         self._blame = Blame(self._policy, self.pools, reporter)
         self._objections = Objections(crawler, project.owners, intake)

@@ -13,12 +13,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import Any
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._config import AUTO, Config
+from scrapy_offparse._guards.state.places import SPIDER
 from scrapy_offparse._machine import seconds_wanted
 from scrapy_offparse._reasons import NO_WORKER, Cause, Reason
-from scrapy_offparse._stages import Callback
+from scrapy_offparse._stages import Callback, find
 from scrapy_offparse._trees.turns import next_turn
 from scrapy_offparse._workers.account import Account
 from scrapy_offparse._workers.history import History
@@ -33,7 +35,7 @@ _FAIR_ODDS, _GOOD_ODDS = 2, 10
 _PAGES_TO_PAY_FOR_A_CHECK = 8
 
 _STOPPED = Reason(Cause.CHEAP, "stays for now, since workers have cost more than they saved")
-_ALONE = Reason(Cause.CHEAP, "gets its pages one at a time, so nothing could run beside it")
+_ALONE = Reason(Cause.CHEAP, "gets few pages at a time, so little could run beside it")
 _NO_CASE = Reason(Cause.CHEAP, "would not gain enough in this crawl to start a worker")
 
 
@@ -44,9 +46,9 @@ class Policy:
         project: Project,
         pools: Pools,
         account: Account,
-        has_one_page: Callable[[], bool],
+        has_at_most: Callable[..., bool],
     ) -> None:
-        self._config, self._has_one_page = config, has_one_page
+        self._config, self.has_at_most = config, has_at_most
         self.project, self._pools, self._account = project, pools, account
         self.weighs = config.pool == AUTO and not config.offload_all
         """Whether the first and the last rule hold."""
@@ -67,7 +69,7 @@ class Policy:
         if callback.is_marked:
             return None
         # Reading its code isn't worth it for a callback that would stay anyway.
-        reason = None if self._sends_all else self._by_cost(history, size)
+        reason = None if self._sends_all else self._by_cost(callback, history, size)
         if not reason or reason.cause is Cause.STARTING:
             return self._obstacle(callback, history) or reason
         return reason
@@ -84,7 +86,7 @@ class Policy:
         work = history.costs.work(size)
         return None if work is None else work - _CLEARLY * history.costs.price(size)
 
-    def _by_cost(self, history: History, size: int) -> Reason | None:
+    def _by_cost(self, callback: Callback, history: History, size: int) -> Reason | None:
         if size < self._config.min_job_size:
             return Reason(Cause.SMALL)
         gain, premium = self.gain(history, size), _tuning.scaled(_tuning.SLOW_PAGE_PREMIUM)
@@ -97,7 +99,7 @@ class Policy:
             return Reason(Cause.CHEAP) if is_cheap and self._account.load.is_reactor_busy else None
         if is_cheap:
             return Reason(Cause.CHEAP)
-        if self._is_alone():
+        if self._is_alone(callback):
             return _ALONE
         if self._account.is_stopped:
             return _STOPPED
@@ -109,9 +111,12 @@ class Policy:
             return None
         return Reason(Cause.FIRST_RUN if gain is None else Cause.STARTING)
 
-    def _is_alone(self) -> bool:
-        """As in plain pagination. The reactor would only idle, and no download can stall."""
-        return self._config.in_order or self._has_one_page()
+    def _is_alone(self, callback: Callback) -> bool:
+        """Then the reactor would mostly idle. But a slow page is not to stall even one download."""
+        if self._config.in_order or self.histories[callback.key].costs.is_slow:
+            return self._config.in_order or self.has_at_most(1)
+        spider: Any = self.project.owners[SPIDER]
+        return self.has_at_most(_tuning.FEW_PAGES, lambda r: find(spider, r).key == callback.key)
 
     async def waits(self, callback: Callback, size: int) -> bool:
         """A page that would hold downloads up waits a moment for a worker that is starting."""
@@ -160,7 +165,7 @@ class Policy:
         pays = in_sight > _GOOD_ODDS * cost or (
             cost <= account.left and (in_sight > _FAIR_ODDS * cost or history.costs.is_slow)
         )
-        if pays and not self._is_alone() and not self._obstacle(callback, history):
+        if pays and not self._is_alone(callback) and not self._obstacle(callback, history):
             self._pools.start(is_marked=False)
 
     def review(self) -> None:

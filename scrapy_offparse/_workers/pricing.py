@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
@@ -38,9 +39,16 @@ class Pricing:
         self._timed: WeakKeyDictionary[Response, tuple[Costs, Stopwatch]] = WeakKeyDictionary()
 
     def note_loss(self, trip: Trip | None) -> None:
-        if trip and hasattr(trip, "job") and trip.job.is_warm:
+        if trip and hasattr(trip, "job") and not self._was_waited_for(trip) and trip.job.is_warm:
             self._account.spend_elsewhere(trip.job.worked, trip.client.pool.size)
         self._policy.review()
+
+    def _was_waited_for(self, trip: Trip) -> bool:
+        """If the crawl has nothing else left to do, the time in which it idled is a cost."""
+        is_waiting = self._policy.weighs and self._policy.has_at_most(1)
+        if is_waiting:
+            self._account.spend(max(0.0, trip.job.worked - (time.thread_time() - trip.sent_at)))
+        return is_waiting
 
     def note_job(self, page: Page) -> None:
         """One that has been accepted."""
@@ -59,7 +67,7 @@ class Pricing:
         costs.note_job(price, report.outputs)
         if not report.is_profiled:
             costs.note_page(len(page.response.body), saved, report.outputs)
-        if is_typical and saved < price:
+        if self._was_waited_for(trip) or (is_typical and saved < price):
             self._policy.review()
 
     def _spared(self, plan: Plan, costs: Costs, work: float, requests: int) -> float:

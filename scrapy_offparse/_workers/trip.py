@@ -58,6 +58,8 @@ class Trip:
         self.client, self.cache, self.call, self._response = client, cache, call, response
         self.overhead = 0.0
         """The reactor's CPU time for it."""
+        self.sent_at = time.thread_time()
+        """By the reactor's CPU clock."""
         self.refused: Refused | None = None
         self._result = b""
         self._as_sent: tuple[ReadSet, list[bytes]] | None = None
