@@ -98,11 +98,12 @@ def test_a_slow_callback_leaves_an_idle_reactor_for_one_worker(site):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the CPU affinity")
-def test_one_cpu_starts_no_worker_for_work_that_would_only_move(site):
+@pytest.mark.parametrize(("pages", "pause"), [(40, 0.02), (12, 0.3)])
+def test_one_cpu_starts_no_worker_for_work_that_would_only_move(site, pages, pause):
     everywhere = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(everywhere)})
     try:
-        ours = crawl(Paced, "auto", start_urls=site.pages(40), pause=0.02, **DEFAULTS)
+        ours = crawl(Paced, "auto", start_urls=site.pages(pages), pause=pause, **DEFAULTS)
     finally:
         os.sched_setaffinity(0, everywhere)
     assert (

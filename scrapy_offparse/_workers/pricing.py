@@ -77,8 +77,8 @@ class Pricing:
         is_worth_it = requests > _LEAST_WORTH_SIFTING and not is_sifted_anyway
         if is_worth_it and self._delivery.is_unseen(past_hooks=plan.has_hooks):
             sifted = requests * _tuning.scaled(_tuning.REQUEST)
-        # On one CPU moving work gains nothing, though it still ends a stall.
-        is_gain = self._account.cpus > 1 or work > _tuning.SLOW_PAGE
+        # On one CPU moving work gains nothing. It still ends a stall, for those who ask for that.
+        is_gain = self._account.cpus > 1 or (work > _tuning.SLOW_PAGE and not self._policy.weighs)
         return sifted + max(0.0, work - costs.in_thread) * is_gain
 
     def timed(self, page: Page, call: Callable[[], Any]) -> Any:
