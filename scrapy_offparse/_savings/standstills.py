@@ -11,7 +11,7 @@ import gc
 
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.utils.asyncio import create_looping_call
+from scrapy.utils.asyncio import call_later
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._compat import engine
@@ -21,11 +21,11 @@ class Standstills:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._was_tried = False
-        self._timer = create_looping_call(self._look)
-        self._timer.start(_tuning.TICK, now=False)
+        self._timer = call_later(_tuning.TICK, self._look)
         crawler.signals.connect(self._stop, signals.spider_closed)
 
     def _look(self) -> None:
+        self._timer = call_later(_tuning.TICK, self._look)
         is_halted = engine.is_halted_by_size(self._crawler)
         if is_halted and not self._was_tried:
             gc.collect()
@@ -34,5 +34,4 @@ class Standstills:
         self._was_tried = is_halted and engine.is_halted_by_size(self._crawler)
 
     def _stop(self) -> None:
-        if self._timer.running:
-            self._timer.stop()
+        self._timer.cancel()
