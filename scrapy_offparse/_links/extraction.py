@@ -43,7 +43,7 @@ def extract_links(
 
 def links_of(extractor: Any, response: TextResponse) -> list[Link]:
     """For a rule, whose extractor may be of any class."""
-    if type(extractor) is LinkExtractor:
+    if type(extractor) is LinkExtractor and private.EXTRACTING.is_stock() and scrapy_is_known():
         return extract_links(extractor, response, extractor.extract_links)
     return extractor.extract_links(response)  # type: ignore[no-any-return]
 
