@@ -28,7 +28,9 @@ NAMES = {
         _mw_methods_requiring_spider _process_callback_output _process_spider_exception
         middlewares spidermw
     """,
-    (CALLBACKS, TASKS): "itemproc scraper sender",
+    (CALLBACKS, TASKS): "itemproc sender",
+    (CALLBACKS, PACING, TASKS): "scraper",
+    (PACING, SIFTING): "scheduler",
     (CALLBACKS, TASKS, UNZIPPING): "methods",
     (PIPELINES, TASKS): "_parallel_asyncio",
     (TASKS,): "_process_spidermw_output_async _scrape _warn concurrent_items",
@@ -38,7 +40,7 @@ NAMES = {
     (BULK,): "_cb_kwargs _cookies _fingerprint_cache _flags _headers _meta _url",
     (SIFTING,): """
         _fingerprints debug default_policy df domains_seen fingerprinter logdupes maxdepth
-        maxlength policies _policy_classes scheduler should_follow verbose_stats
+        maxlength policies _policy_classes should_follow verbose_stats
     """,
     (LINKS,): """
         _deduplicate_if_needed _extract_links _iter_links _link_allowed _process_links
