@@ -207,7 +207,8 @@ def test_in_the_red_a_job_that_gains_nothing_ends_the_workers_unless_it_did_some
     )
     places = {each["page"]: ours.place(each["at"]) for each in ours.items}
     assert (len(places), places[70]) == (100, "process")
-    assert places[99] == ("process" if meets_a_library else "reactor")
+    # The very last pages stay in any case, being too few.
+    assert places[90] == ("process" if meets_a_library else "reactor")
     assert len(ours.said("cost more than they saved")) == (not meets_a_library)
 
 

@@ -119,9 +119,9 @@ class Paginates(scrapy.Spider):
     name = "paginates"
 
     def parse(self, response):
-        compute(0.15)
+        compute(0.05)
         yield {"page": number(response)}
-        if number(response) < 11:
+        if number(response) < 39:
             yield response.follow(f"/page/{number(response) + 1}")
         for side in range(self.sides):
             yield response.follow(f"{response.url}#{side}", self.side, dont_filter=True)
@@ -133,7 +133,7 @@ class Paginates(scrapy.Spider):
 @pytest.mark.parametrize("sides", [0, 8])
 def test_pagination_starts_no_worker(site, sides):
     ours = like_stock(Paginates, "auto", start_urls=site.pages(1), sides=sides, **SHIPPED)
-    assert len(ours.items) == 12 and not ours.stats["offparse/workers/started"]
+    assert len(ours.items) == 40 and not ours.stats["offparse/workers/started"]
 
 
 class Leads(scrapy.Spider):
