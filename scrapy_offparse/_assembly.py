@@ -76,7 +76,8 @@ class Assembly:
             "Sparing tasks", parts.scrapy_is_tested, lambda: knows_order, self._spare_tasks
         )
         self.downloads.open()
-        paces = parts.passes("Pacing", partial(engine.pacing_self_test, crawler))
+        pacing_test = partial(engine.pacing_self_test, crawler)
+        paces = parts.scrapy_is_tested() and parts.passes("Pacing", pacing_test)
         if paces and engine.LIMITS_LIVE_RESPONSES:
             Standstills(crawler)  # its timer keeps it
         if not _machine.has_addresses_for(2 * config.threads):
