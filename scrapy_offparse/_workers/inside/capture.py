@@ -98,7 +98,8 @@ class Capture(logging.Handler):
     def handle(self, record: logging.LogRecord) -> bool:
         least, inspected = self._readers_of(record.name)
         if self.is_on and record.levelno >= least and not imports.is_importing():
-            if (record.exc_info or record.stack_info) and not self._side.is_marked:
+            has_frames = (record.exc_info or record.stack_info) and record.name != "scrapy_offparse"
+            if has_frames and not self._side.is_marked:
                 # Its text points at columns, and a handler may read the variables in its frames.
                 refuse(Cause.LIMIT, "logs a traceback")
             self._side.transaction.report.sharing.loggers.add(record.name)
