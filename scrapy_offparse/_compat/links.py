@@ -65,12 +65,6 @@ def link_allowed(extractor: Any, link: Link, schemes: set[str] | None) -> bool:
     return bool(extractor._link_allowed(link, *more))
 
 
-def process_value(extractor: Any) -> Any:
-    """The user's ``process_value`` function in one of Scrapy's link extractors, if any."""
-    function = extractor.link_extractor.process_attr
-    return None if getattr(function, "__module__", "") == LinkExtractor.__module__ else function
-
-
 def reject(url: Any, response_url: str, encoding: str, base_url: str) -> None:
     """Show Scrapy a URL that can't be escaped, so that the log record is its own."""
     page: Any = SimpleNamespace(root=etree.Element("a", href=""))
