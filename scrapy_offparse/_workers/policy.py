@@ -113,8 +113,10 @@ class Policy:
 
     def _is_alone(self, callback: Callback) -> bool:
         """Then the reactor would mostly idle. But a slow page is not to stall even one download."""
-        if self._config.in_order or self.histories[callback.key].costs.is_slow:
-            return self._config.in_order or self.has_at_most(1)
+        if self._config.in_order:
+            return True
+        if self.histories[callback.key].costs.is_slow:
+            return self.has_at_most(1)
         spider: Any = self.project.owners[SPIDER]
         return self.has_at_most(_tuning.FEW_PAGES, lambda r: find(spider, r).key == callback.key)
 

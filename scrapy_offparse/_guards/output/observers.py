@@ -57,12 +57,13 @@ class Observers:
         With ``pipelines_from``, that includes the pipelines from that one on, and the receivers.
         """
         crawler = self._crawler
-        entries = [*self._policies, *self._hooks * hooks]
-        if pipelines_from is not None:
-            entries += [*self._pipelines[pipelines_from:], *self._methods]
-            for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
-                entries += scheduling.receivers(crawler, getattr(signals, name))
-        return [*map(self._observer, entries), *[_OFFSITE] * (pipelines_from is not None)]
+        entries = [*self._policies, *(self._hooks if hooks else ())]
+        if pipelines_from is None:
+            return list(map(self._observer, entries))
+        entries += [*self._pipelines[pipelines_from:], *self._methods]
+        for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
+            entries += scheduling.receivers(crawler, getattr(signals, name))
+        return [*map(self._observer, entries), _OFFSITE]
 
     def editor_of_domains(self) -> Observer | None:
         """A pipeline or receiver that may change which of a page's later requests are offsite."""
