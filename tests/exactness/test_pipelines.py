@@ -143,8 +143,9 @@ def test_the_item_count_closes_the_spider_once_the_pages_under_way_are_done(site
 
 
 def test_a_light_callback_is_sent_for_the_sake_of_a_heavy_pipeline(site):
-    ours = like_stock(pipelines.Light, "auto", start_urls=site.pages(48), OFFPARSE_MIN_SIZE=None)
-    assert ours.stats["offparse/pipelines/process"] == ours.stats["offparse/callbacks/process"] > 0
+    """Scrapy 2.14 lets some forty pages pile up, and calls them back before an item is timed."""
+    ours = like_stock(pipelines.Light, "auto", start_urls=site.pages(160), OFFPARSE_MIN_SIZE=None)
+    assert ours.stats["offparse/pipelines/process"] == ours.stats["offparse/callbacks/process"] > 40
 
 
 @pytest.mark.parametrize(
