@@ -12,6 +12,7 @@ from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.code.kinds import is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.reach import Reach
+from scrapy_offparse._guards.output import log_readers
 from scrapy_offparse._guards.output.observers import OF_EVERY_SPIDER, Observer, Observers
 from scrapy_offparse._guards.state.places import SPIDER, Place, describe
 from scrapy_offparse._reasons import Cause, Reason
@@ -59,6 +60,8 @@ class Objections:
 
     def _to_log(self, report: Report, reach: Reach) -> Reason | None:
         """A job's lines are finished once all its writes have been applied, on another stack."""
+        if any(map(log_readers.is_filtered, report.sharing.loggers)):
+            return Reason(Cause.ORDER, "logs through a filter or record factory, which may raise")
         for each in self._observers.of_log(report.sharing.loggers):
             if names := self._read_by(each, report.sharing.written | report.sharing.written_at_log):
                 return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)

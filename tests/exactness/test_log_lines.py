@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.crawling import beside_stock
+from tests.crawling import beside_stock, like_stock
 from tests.exactness import installed
 from tests.exactness.cases import REACTOR, WORKER, places_of
 from tests.exactness.spiders import log_lines
@@ -17,9 +17,16 @@ def crawls(site, request, tmp_path_factory):
 
 def test_the_lines_are_stocks(crawls):
     assert crawls[1].output() == crawls[0].output()
-    assert crawls[1].stderr.count("[toys] has no price") == 4
+    assert crawls[1].stderr.splitlines().count("[toys] has no price") == 4
 
 
 @pytest.mark.parametrize("case", log_lines.Stamped.cases())
-def test_only_a_job_that_a_filter_could_tell_stays(crawls, case):
+def test_only_a_job_that_a_formatter_could_tell_stays(crawls, case):
     assert places_of(crawls, case) == (WORKER if case == "unrelated" else REACTOR)
+
+
+@pytest.mark.parametrize("where", ["logger", "handler", "factory"])
+def test_an_error_in_a_filter_reaches_the_callbacks_own_handler(site, where):
+    ours = like_stock(log_lines.Filtered, "auto", start_urls=site.pages(3), where=where)
+    assert [item["caught"] for item in ours.items] == [True] * 3
+    assert ours.places() == {"reactor"}

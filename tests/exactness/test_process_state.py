@@ -58,7 +58,7 @@ def test_a_seeded_numpy_generator_stays_on_the_reactor(crawls, case):
 
 
 def test_a_log_filter_gets_the_records_own_arguments(crawls):
-    assert places_of(crawls, "log_filter") == WORKER
+    assert places_of(crawls, "log_filter") == REACTOR
     assert crawls[1].stderr.count("paid with ****") == 6
     assert "with 4111" not in crawls[1].stderr
 

@@ -12,12 +12,22 @@ _STOCK = ("logging", "scrapy", "scrapy_offparse")
 
 
 def parts_for(name: str) -> Iterator[Any]:
-    """The filters, handlers and formatters that a record of that logger meets."""
+    """The handlers and formatters that a record of that logger meets."""
+    for handler in _handlers_for(name):
+        yield from (handler, *filter(None, [handler.formatter]))
+
+
+def is_filtered(name: str) -> bool:
+    """Whether a record meets code whose errors `logging` passes on to the line that logs."""
+    parts = [logging.getLogRecordFactory(), *logging.getLogger(name).filters]
+    parts += [each for handler in _handlers_for(name) for each in handler.filters]
+    return any(map(functions_of, parts))
+
+
+def _handlers_for(name: str) -> Iterator[logging.Handler]:
     logger: logging.Logger | None = logging.getLogger(name)
-    yield from logging.getLogger(name).filters
     while logger:
-        for handler in logger.handlers:
-            yield from (handler, *handler.filters, *filter(None, [handler.formatter]))
+        yield from logger.handlers
         logger = logger.parent if logger.propagate else None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
@@ -79,9 +78,7 @@ class Observers:
         parts = [part for name in loggers for part in log_readers.parts_for(name)]
         spider = self._crawler.spider
         texts = [getattr(spider, name) for name in ("__str__", "__repr__")]
-        entries = [
-            f for p in (*parts, logging.getLogRecordFactory()) for f in log_readers.functions_of(p)
-        ]
+        entries = [function for part in parts for function in log_readers.functions_of(part)]
         entries += [
             each for each in texts if inspect.ismethod(each) and not log_readers.is_stock(each)
         ]

@@ -51,13 +51,14 @@ def _loggers() -> tuple[int, dict[str, LoggerState]]:
             or not logger.propagate
         ):
             handlers = [h for h in logger.handlers if type(h) is not logging.NullHandler]
+            sees_all = has_factory and logger is logging.root
             state = LoggerState(
                 logger.level,
                 logger.disabled,
                 logger.propagate,
-                min((handler.level for handler in handlers), default=NO_HANDLER),
+                0 if sees_all else min((handler.level for handler in handlers), default=NO_HANDLER),
                 bool(logger.filters),
-                (has_factory and logger is logging.root) or any(map(_inspects, handlers)),
+                sees_all or any(map(_inspects, handlers)),
             )
             if state != UNTOUCHED:
                 states[logger.name] = state

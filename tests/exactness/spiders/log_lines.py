@@ -1,10 +1,13 @@
-"""Filters and formatters that add to a line what the spider is doing at that moment."""
+"""Formatters that add to a line what the spider is doing at that moment."""
 
 import logging
 import sys
 from importlib.util import find_spec
 
+import scrapy
+
 from tests.exactness.spiders.base import Laps, told
+from tests.spiders.common import here
 
 if find_spec("bindings"):
     import bindings
@@ -30,11 +33,12 @@ class Stamped(Laps):
             "attribute": lambda: self.product,
             "put_back": lambda: list(SECTIONS),
             "context": lambda: bindings.current.get(),
-            "caller": lambda: sys._getframe(6).f_code.co_name,
+            "caller": lambda: sys._getframe(9).f_code.co_name,
             "unrelated": lambda: self.name,
         }
         for name, read in stamps.items():
-            logging.getLogger(f"shop.{name}").addFilter(stamping(read))
+            logging.getLogger(f"shop.{name}").addHandler(handler := logging.StreamHandler())
+            handler.setFormatter(Stamping(read))
         async for request in super().start():
             yield request
 
@@ -64,9 +68,42 @@ class Stamped(Laps):
         return told(response)
 
 
-def stamping(read):
-    def stamp(record):
-        record.msg = f"[{read()}] {record.msg}"
-        return True
+class Stamping(logging.Formatter):
+    def __init__(self, read):
+        super().__init__()
+        self.read = read
 
-    return stamp
+    def format(self, record):
+        record.msg = f"[{self.read()}] {record.msg}"
+        return record.msg
+
+
+def without_passwords(record):
+    return "password" not in record.msg
+
+
+def make_record(*args, **kwargs):
+    record = logging.LogRecord(*args, **kwargs)
+    return record if record.name != "till" or without_passwords(record) else None
+
+
+class Filtered(scrapy.Spider):
+    """It logs a number, which the filter can't search."""
+
+    name, where = "filtered", None
+
+    async def start(self):
+        logging.getLogger("till").addHandler(handler := logging.StreamHandler())
+        if self.where == "factory":
+            logging.setLogRecordFactory(make_record)
+        else:
+            holder = handler if self.where == "handler" else logging.getLogger("till")
+            holder.addFilter(without_passwords)
+        async for request in super().start():
+            yield request
+
+    def parse(self, response):
+        try:
+            logging.getLogger("till").warning(7)
+        except TypeError:
+            yield {"caught": True, "at": here()}
