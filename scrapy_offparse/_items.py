@@ -29,3 +29,14 @@ def fields_in(item: Any) -> MutableMapping[str, Any]:
     from itemadapter import ItemAdapter
 
     return ItemAdapter(item)
+
+
+def serializers_of(cls: type) -> list[Any]:
+    """Those that exporters find in the metadata of its fields."""
+    own = vars(cls)
+    tables: list[Any] = list(cls.fields.values()) if issubclass(cls, Item) else []
+    tables += (field.metadata for field in own.get("__dataclass_fields__", {}).values())
+    tables += (field.metadata for field in own.get("__attrs_attrs__", ()))
+    if "__config__" in own and "__fields__" in own:  # a model of pydantic 1
+        tables += (field.field_info.extra for field in own["__fields__"].values())
+    return [table["serializer"] for table in tables if "serializer" in table]

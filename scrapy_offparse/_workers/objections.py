@@ -103,6 +103,7 @@ class Objections:
         between = self._observers.on_reactor(
             hooks=hooks, pipelines_from=plan.pipelines if is_in_step else None
         )
+        between += self._observers.of_fields(reach.serializers if is_in_step else ())
         for each in between:
             if names := self._read_by(each, report.sharing.late):
                 return _reason(
@@ -121,7 +122,8 @@ class Objections:
 
     def _to_pipelines(self, report: Report, reach: Reach, plan: Plan) -> Refused | None:
         """Under stock Scrapy, an item is through with all pipelines before the next one starts."""
-        for each in self._observers.on_reactor(hooks=False, pipelines_from=plan.pipelines):
+        after = self._observers.on_reactor(hooks=False, pipelines_from=plan.pipelines)
+        for each in (*after, *self._observers.of_fields(reach.serializers)):
             if names := self._read_by(each, report.sharing.piped):
                 reason = _reason(f"changes {{}}, which {each.name} may read", names, reach)
             elif names := self._written_by(each, report.sharing.read_by_pipelines, reach):

@@ -28,6 +28,7 @@ from scrapy_offparse._guards.libraries.digests import Scan
 from scrapy_offparse._guards.libraries.image import LibraryImage, module_of, way_into
 from scrapy_offparse._guards.output.flatten import ADDRESS
 from scrapy_offparse._guards.state.places import ABSENT, Place, module_in, of_class
+from scrapy_offparse._items import serializers_of
 
 # In a larger table, a string is not told from its copy.
 _MOST_ATOMS = 256
@@ -68,6 +69,8 @@ class ProjectImage(LibraryImage):
         self.owner_classes: set[str] = set()
         self.class_data: set[Place] = set()
         """The attributes of the other classes."""
+        self.serializers: list[Any] = []
+        """Those of the fields of items."""
 
     def of(self, places: Iterable[Place]) -> ProjectImage:
         """Another image, which can tell of a change."""
@@ -188,6 +191,7 @@ class ProjectImage(LibraryImage):
         else:
             self._names(runtime.dict_of(cls), module_of(cls))
             self._add([*cls.__bases__, type(cls), *members.out_of_sight(cls)])
+            self.serializers += serializers_of(cls)
             data = (name for name, member in vars(cls).items() if not members.is_code(member))
             self.class_data.update((of_class(cls), name) for name in data if name[:2] != "__")
             self._tokens.append(origins.defaults_of(cls) if members.is_model(cls) else None)

@@ -36,6 +36,7 @@ class Reach:
         self.shared: set[Place] = set()
         """The globals and class attributes that are data. A job doesn't report reading them."""
         self.modules: set[str] = set()
+        self.serializers: list[Any] = []
         self.acts_unseen = self.tests_identity = self.cleans_up = False
         """The first is for marked work, which nothing keeps from code that no guard can follow."""
         self.objection: Reason | None = None
@@ -117,6 +118,7 @@ class Reach:
             return Reason(Cause.WOULD_DIFFER, "reads the counts of a cache")
         self.code.update(dict.fromkeys(scout.digests))
         self.modules |= scout.modules
+        self.serializers += scout.serializers
         values = ((place, scout.namespace(place[0]).get(place[1], len)) for place in scout.digests)
         data = (p for p, value in values if not callable(value) and type(value) is not ModuleType)
         self.shared.update(data, scout.class_data)

@@ -44,6 +44,7 @@ class Observers:
         """Whether a spider middleware of the user's runs between one yield and the next."""
         processor = engine.pipelines(crawler)[0]
         self._pipelines = scraper.item_hooks(crawler) or [getattr(processor, "process_item", None)]
+        self._has_feeds = bool(crawler.settings.getdict("FEEDS"))
         self._methods = list(_called_for_outputs(crawler))
         # Scrapy's own spider middleware calls these between two yields.
         policies = crawler.settings.getdict("REFERRER_POLICIES").values()
@@ -63,6 +64,10 @@ class Observers:
         for name in (*_REQUEST_SIGNALS, *_ITEM_SIGNALS):
             entries += scheduling.receivers(crawler, getattr(signals, name))
         return [*map(self._observer, entries), _OFFSITE]
+
+    def of_fields(self, serializers: Iterable[Any]) -> list[Observer]:
+        """Those that the feeds call as an item is exported."""
+        return list(map(self._observer, serializers)) if self._has_feeds else []
 
     def editor_of_domains(self) -> Observer | None:
         """A pipeline or receiver that may change which of a page's later requests are offsite."""
