@@ -181,3 +181,21 @@ class WarnsEveryTime(scrapy.Spider):
 def test_a_warning_obeys_the_filters_that_were_in_force(site):
     ours = like_stock(WarnsEveryTime, "auto", start_urls=site.pages(4))
     assert ours.stderr.count("UserWarning: an old way") == 4 and ours.places() == {"reactor"}
+
+
+class QuietThenWarns(scrapy.Spider):
+    name = "quiet_then_warns"
+
+    def parse(self, response):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.warn("a library's", stacklevel=1)
+        for _ in range(2):
+            warnings.warn("an old way", stacklevel=1)
+        yield {"at": here()}
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_block_of_filters_makes_a_warning_show_once_more(site, forks):
+    ours = like_stock(QuietThenWarns, "auto", start_urls=site.pages(4), FORKS=forks)
+    assert ours.stderr.count("UserWarning: an old way") == 4 and ours.places() == {"process"}

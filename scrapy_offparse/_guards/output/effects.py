@@ -49,6 +49,12 @@ def warn(text: str | Warning, category: type[Warning], filename: str, lineno: in
     warnings.warn_explicit(text, category, filename, lineno, namespace["__name__"], registry)
 
 
+def forget_warnings() -> None:
+    """Any such block makes Python show each warning once more."""
+    with warnings.catch_warnings():
+        pass
+
+
 def are_warnings_errors() -> bool:
     """Whether one of Scrapy's may be raised, which its caller must then see."""
     raised = (category for action, _, category, *_ in warnings.filters if action == "error")

@@ -37,6 +37,17 @@ class Capture(logging.Handler):
         self._readers: dict[str, tuple[int, bool]] = {}
         self._set_up: tuple[Any, ...] = ()
         self._streams = _Stream("stdout", 0, self, side), _Stream("stderr", 1, self, side)
+        self._notice_warning_blocks()
+
+    def _notice_warning_blocks(self) -> None:
+        leave = warnings.catch_warnings.__exit__
+
+        def leave_and_note(block: Any, *error: Any) -> None:
+            leave(block, *error)
+            if self.is_on and not imports.is_importing():
+                self._side.recording.add_effect(effects.forget_warnings)
+
+        warnings.catch_warnings.__exit__ = leave_and_note  # type: ignore[method-assign]
 
     def start(self) -> None:
         sys.stdout, sys.stderr = self._streams
