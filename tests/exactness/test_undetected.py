@@ -1,4 +1,4 @@
-"""Each limit that docs/pools.md lists under "What can't be detected" is real.
+"""Limits that docs/staying.md lists under "What can't be detected" are real.
 
 These are for fresh interpreters with the checks off, which is when the most gets through.
 """
