@@ -34,10 +34,10 @@ DEFAULTS = {"OFFPARSE_MIN_SIZE": None}
 
 def test_a_small_page_with_a_costly_callback_goes_to_a_worker(site):
     options = {"pause": 0.1, "CONCURRENT_REQUESTS": 4, **DEFAULTS}
-    ours = like_stock(Paced, "auto", start_urls=site.pages(80, kb=3), **options)
+    ours = like_stock(Paced, "auto", start_urls=site.pages(120, kb=3), **options)
     assert ours.stats["offparse/callbacks/reactor/first_run"] >= 1
     assert "process" in ours.places()
-    assert ours.stats["offparse/callbacks/process"] > 60
+    assert ours.stats["offparse/callbacks/process"] > 90
 
 
 def test_a_short_crawl_of_heavy_pages_gains(site):
@@ -57,8 +57,9 @@ def test_a_backlog_from_one_burst_starts_another_worker(site):
 
 @pytest.mark.parametrize(("entries", "is_copied"), [(1000, True), (2_000_000, False)])
 def test_a_table_is_copied_only_once_that_is_worth_it(site, entries, is_copied):
+    """On a busy machine a dozen pages stay: those before a worker is ready, and the last few."""
     options = {"entries": entries, "pause": 0.11, **DEFAULTS}
-    ours = like_stock(Burdened, "auto", start_urls=site.pages(12), **options)
+    ours = like_stock(Burdened, "auto", start_urls=site.pages(32), **options)
     assert ("process" in ours.places()) is is_copied
 
 

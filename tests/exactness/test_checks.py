@@ -158,7 +158,8 @@ def test_a_table_that_is_replaced_during_a_check_costs_no_item(site):
 
 
 def test_a_callback_whose_output_is_mostly_left_unread_is_taken_back(site):
-    ours = like_stock(checks.Unread, "auto", start_urls=site.pages(24), CHECKS=True)
+    """About a dozen pages are sent before that is clear."""
+    ours = like_stock(checks.Unread, "auto", start_urls=site.pages(48), CHECKS=True)
     assert len(ours.items) == 4
-    assert ours.stats["offparse/callbacks/reactor/cheap"] > 12
+    assert ours.stats["offparse/callbacks/reactor/cheap"] > 24
     assert "offparse/callbacks/process" not in ours.stats

@@ -260,7 +260,7 @@ class CrowdedTable(Crowded):
 
 class Skips(Component):
     async def process_spider_output(self, response, result):
-        if self.crawler.engine.running and number(response) >= 20:
+        if self.crawler.engine.running and number(response) >= 44:
             async for output in result:
                 yield output
 
