@@ -211,7 +211,7 @@ class Measures(scrapy.Spider):
 @pytest.mark.parametrize(("kind", "most"), [("application/xml", 0), ("text/html", 3)])
 def test_large_trees_are_not_built_for_a_callback_that_does_not_use_them(site, kind, most):
     url = site.serve(b"<feed>" + b"<entry>Some text</entry>" * 50_000 + b"</feed>", kind)
-    urls = [f"{url}?{n}&delay=0.15" for n in range(8)]
+    urls = [f"{url}?{n}" for n in range(8)]
     ours = like_stock(Measures, "thread", start_urls=urls, CONCURRENT_REQUESTS=1, **SHIPPED)
     assert ours.stats["offparse/trees/built"] <= most
     assert ours.stats["offparse/trees/skipped/unused"] >= 8 - most
