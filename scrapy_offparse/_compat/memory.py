@@ -22,6 +22,12 @@ def view_of(value: object) -> memoryview | None:
     return _bytes_of(value, *span) if span else None
 
 
+def has_gaps(members: set[Any]) -> bool:
+    """Whether removed members still take up slots. In an unknown layout, every set seems to."""
+    filled = _bytes_of(members, object.__basicsize__, object.__basicsize__ + _WORD)
+    return int.from_bytes(filled, sys.byteorder) != set.__len__(members)
+
+
 def _bytes_of(value: object, start: int, end: int) -> memoryview:
     return _MEMORY[id(value) + start - _WORD : id(value) + end - _WORD]
 

@@ -1,7 +1,9 @@
 """A set has stock's order, however a job has changed it."""
 
+import pytest
 import scrapy
 
+from scrapy_offparse import on_reactor
 from tests.crawling import like_stock
 from tests.spiders.common import item, number
 
@@ -34,3 +36,31 @@ def test_after_an_update(site):
     ours = like_stock(Updates, "auto", start_urls=site.pages(6))
     assert ours.stats["user/orders"][1] != ours.stats["user/orders"][2]
     assert ours.places(each for each in ours.items if each["page"] == 3) == {"process"}
+
+
+class Bag(set):
+    pass
+
+
+class PassesOn(scrapy.Spider):
+    name, size, removed, is_subclass = "passes_on", 0, 0, False
+
+    def parse(self, response):
+        ids = (Bag if self.is_subclass else set)(range(1, self.size + 1))
+        ids.difference_update(range(1, self.removed + 1))
+        yield item(response)
+        yield response.follow("/page/9", self.grow, cb_kwargs={"ids": ids})
+
+    @on_reactor
+    def grow(self, response, ids):
+        ids.update([8, 16])
+        yield {"order": list(ids)}
+
+
+@pytest.mark.parametrize(
+    ("size", "removed", "is_subclass"), [(3, 0, False), (4, 1, False), (6, 3, False), (6, 3, True)]
+)
+def test_a_set_that_a_job_has_made_grows_as_it_would_have(site, size, removed, is_subclass):
+    options = {"size": size, "removed": removed, "is_subclass": is_subclass}
+    ours = like_stock(PassesOn, "auto", start_urls=site.pages(1), **options)
+    assert ours.places(ours.items[:1]) == {"reactor" if removed else "process"}

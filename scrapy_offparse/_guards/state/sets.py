@@ -11,6 +11,7 @@ from operator import is_
 from random import Random
 from typing import Any, NoReturn
 
+from scrapy_offparse._compat import memory
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
 
@@ -128,6 +129,13 @@ def steps_of(value: Any) -> list[Step] | None:
 
 def build(base: Any, members: Iterable[Any], is_presized: bool) -> Any:
     return base(dict.fromkeys(members) if is_presized else members)
+
+
+def grows_like_its_copy(original: set[Any]) -> bool:
+    """Where a new member goes depends on the size of the table, and on the gaps in it."""
+    copy = build(set, *recipe(set, original))
+    room = sys.getsizeof(original) - sys.getsizeof(set.__new__(type(original)))
+    return sys.getsizeof(copy) - sys.getsizeof(set()) == room and not memory.has_gaps(original)
 
 
 def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool]:

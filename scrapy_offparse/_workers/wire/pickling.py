@@ -215,6 +215,8 @@ class _Pickler(pickle.Pickler):
             return rebuild.attribute, singleton
         if self._exact and isinstance(value, OrderedDict) and vars(value) is value:
             raise CannotCopy(f"a {cls.__name__}, which is its own __dict__")
+        if self._exact:
+            _check_growth(value)
         if instances.is_copied_by_parts(cls, self._exact):
             return instances.reduce_by_parts(value)
         if self._exact and not instances.survives_pickling(value):
@@ -264,7 +266,13 @@ class _SentSet(rebuild.Box):
 class _MadeSet(rebuild.Box):
     def __reduce__(self) -> Reduced:
         base, value = type(self.value), self.value
+        _check_growth(value)
         return rebuild.made_set, (base, sets.recipe(base, value), (*value,), sum(map(hash, value)))
+
+
+def _check_growth(value: Any) -> None:
+    if issubclass(type(value), set) and not sets.grows_like_its_copy(value):
+        raise CannotCopy("a set whose copy would grow in another order")
 
 
 _BOXES = frozenset({rebuild.Box, _SentSet, _MadeSet})
