@@ -20,12 +20,16 @@ from lxml import etree
 from scrapy import Spider
 
 from scrapy_offparse._compat import runtime
-from scrapy_offparse._compat.http import slots_of
 from scrapy_offparse._guards.code import members, origins
 from scrapy_offparse._guards.code.kinds import ATOMS, Fixture, native_base
 from scrapy_offparse._guards.libraries import crawl_objects
 from scrapy_offparse._guards.libraries.digests import Scan
-from scrapy_offparse._guards.libraries.image import LibraryImage, module_of, way_into
+from scrapy_offparse._guards.libraries.image import (
+    LibraryImage,
+    has_compiled_fields,
+    module_of,
+    way_into,
+)
 from scrapy_offparse._guards.output.flatten import ADDRESS
 from scrapy_offparse._guards.state.places import ABSENT, Place, module_in, of_class
 from scrapy_offparse._items import serializers_of
@@ -198,7 +202,7 @@ class ProjectImage(LibraryImage):
 
     def _instance(self, value: Any) -> None:
         cls: type = type(value)
-        if _has_compiled_fields(cls):
+        if has_compiled_fields(cls):
             self._opaque(value)
             self._add([cls])
         if module_of(cls).startswith("typing"):
@@ -227,8 +231,3 @@ class ProjectImage(LibraryImage):
 
     def _iterator(self, value: Any) -> None:
         self.handle = f"a {type(value).__name__} iterator"
-
-
-def _has_compiled_fields(cls: type) -> bool:
-    words = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
-    return cls.__basicsize__ > object.__basicsize__ + words * tuple.__itemsize__

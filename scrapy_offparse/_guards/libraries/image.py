@@ -62,6 +62,11 @@ _CODE = (
     runtime.CACHED_FUNCTION,
     *_WRAPPERS,
 )
+# The compiled objects of the standard library's other modules may be queues, streams or counters.
+_STATELESS = frozenset(
+    {"builtins", "types", "typing", "_abc", "collections", "_collections", "functools", "re"}
+    | {"_json", "datetime", "unicodedata"}
+)
 _BUFFERED = (io.BufferedReader, io.BufferedRandom, io.TextIOWrapper)
 _IMMUTABLE_TYPE = 1 << 8
 _MANY_ROWS = 1000
@@ -331,12 +336,18 @@ class LibraryImage:
         self.handle = f"a {type(value).__name__} iterator"
 
     def _opaque(self, value: Any) -> None:
+        self._note_hidden_state(type(value))
         self._tokens.append(id(value) if self.forks else None)
         if not callable(value):
             self._fields(value)
 
     def _instance(self, value: Any) -> None:
+        self._note_hidden_state(type(value))
         self._fields(value)
+
+    def _note_hidden_state(self, cls: type) -> None:
+        if _may_hide_state(cls) and not exemptions.is_well_known(self.module):
+            self.handle = f"a {cls.__name__}, whose state can't be seen"
 
     def _fields(self, value: Any) -> None:
         cls: Any = type(value)
@@ -363,7 +374,7 @@ _WAYS = (
     (types.FunctionType, "_function"),
     (types.BuiltinMethodType, "_builtin"),
     (runtime.CACHED_FUNCTION, "_cached_function"),
-    ((*_WRAPPERS, types.MappingProxyType), "_wrapper"),
+    ((*_WRAPPERS, types.MappingProxyType, types.MethodWrapperType), "_wrapper"),
 )
 
 
@@ -398,6 +409,18 @@ def _way_into_data(cls: type) -> tuple[Any, ...]:
     if cls.__flags__ & _IMMUTABLE_TYPE and cls is not types.SimpleNamespace:
         return ("_iterator" if hasattr(cls, "__next__") else "_opaque",)
     return ("_instance",)
+
+
+def has_compiled_fields(cls: type) -> bool:
+    words = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + words * tuple.__itemsize__
+
+
+@lru_cache(maxsize=4096)
+def _may_hide_state(cls: type) -> bool:
+    first = next(filter(has_compiled_fields, reversed(cls.__mro__)), object)
+    home = module_of(first).partition(".")[0]
+    return home in sys.stdlib_module_names and home not in _STATELESS
 
 
 def module_of(cls: type) -> str:

@@ -86,3 +86,28 @@ def test_a_change_shows_in_a_long_list_of_rows(library, change):
     before = watch.state(NAMES).digests
     exec(change, vars(library))
     assert first_difference(before, watch.state(NAMES).digests) == "watched_tills"
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_counter_behind_a_bound_method_shows(library, forks):
+    exec("import itertools; number = itertools.count().__next__", vars(library))
+    watch = LibraryWatch(frozenset(), forks=forks)
+    before = watch.state(NAMES).digests
+    library.number()
+    assert first_difference(before, watch.state(NAMES).digests) == "watched_tills"
+
+
+@pytest.mark.parametrize(
+    ("value", "is_a_handle"),
+    [
+        *(
+            (each, True)
+            for each in ("queue.SimpleQueue()", "zlib.compressobj()", "hashlib.blake2b()")
+        ),
+        *((each, False) for each in ("object()", "list[int]", "slice(1)", "...")),
+    ],
+)
+def test_a_compiled_object_of_the_standard_library_may_hide_state(library, value, is_a_handle):
+    exec(f"import hashlib, queue, zlib; HELD = {value}", vars(library))
+    images = LibraryWatch(frozenset(), forks=True).state(NAMES).images
+    assert any(image.handle for image in images) is is_a_handle
