@@ -61,7 +61,7 @@ class Objections:
     def _to_log(self, report: Report, reach: Reach) -> Reason | None:
         """A job's lines are finished once all its writes have been applied, on another stack."""
         if any(map(log_readers.is_filtered, report.sharing.loggers)):
-            return Reason(Cause.ORDER, "logs through a filter or record factory, which may raise")
+            return Reason(Cause.ORDER, "logs through a filter, record factory or logger of its own")
         for each in self._observers.of_log(report.sharing.loggers):
             if names := self._read_by(each, report.sharing.written | report.sharing.written_at_log):
                 return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)

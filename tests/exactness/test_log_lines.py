@@ -30,3 +30,12 @@ def test_an_error_in_a_filter_reaches_the_callbacks_own_handler(site, where):
     ours = like_stock(log_lines.Filtered, "auto", start_urls=site.pages(3), where=where)
     assert [item["caught"] for item in ours.items] == [True] * 3
     assert ours.places() == {"reactor"}
+
+
+@pytest.mark.parametrize(
+    ("spider", "place"), [(log_lines.Tagged, REACTOR), (log_lines.MarkedTagged, WORKER)]
+)
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_loggers_own_class_handles_a_record_once(site, spider, place, forks):
+    ours = like_stock(spider, "auto", start_urls=site.pages(2), FORKS=forks)
+    assert ours.stderr.count("WARNING: [shop] is open") == 2 and ours.places() == place

@@ -25,7 +25,8 @@ def log(fields: dict[str, Any]) -> None:
     record = logging.getLogRecordFactory()(*map(fields.get, names), fields["stack_info"])
     for name in {*fields} - {*names, *_OF_THIS_PROCESS, "relativeCreated", "levelname"}:
         setattr(record, name, fields[name])
-    logging.getLogger(record.name).handle(record)
+    # A subclass's own handle() has run in the worker.
+    logging.Logger.handle(logging.getLogger(record.name), record)
 
 
 def write_stat(stats: object, method: str, args: Any, kwargs: Any, *place: Any) -> None:

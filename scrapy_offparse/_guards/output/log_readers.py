@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_METHODS = ("filter", "handle", "emit", "format", "formatMessage", "add_fields")
+_METHODS = ("filter", "handle", "callHandlers", "emit", "format", "formatMessage", "add_fields")
 _STOCK = ("logging", "scrapy", "scrapy_offparse")
 
 
@@ -19,7 +19,8 @@ def parts_for(name: str) -> Iterator[Any]:
 
 def is_filtered(name: str) -> bool:
     """Whether a record meets code whose errors `logging` passes on to the line that logs."""
-    parts = [logging.getLogRecordFactory(), *logging.getLogger(name).filters]
+    logger = logging.getLogger(name)
+    parts = [logging.getLogRecordFactory(), logger, *logger.filters]
     parts += [each for handler in _handlers_for(name) for each in handler.filters]
     return any(map(functions_of, parts))
 
@@ -38,7 +39,9 @@ def functions_of(part: Any) -> list[Any]:
 
 
 def is_stock(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).partition(".")[0] in _STOCK
+    # functools.wraps copies __module__, but not the globals.
+    home = getattr(function, "__globals__", {}).get("__name__")
+    return str(home or getattr(function, "__module__", "")).partition(".")[0] in _STOCK
 
 
 def attributes_in_format(part: Any) -> set[str]:

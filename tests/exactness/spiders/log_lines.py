@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import scrapy
 
+from scrapy_offparse import in_worker
 from tests.exactness.spiders.base import Laps, told
 from tests.spiders.common import here
 
@@ -107,3 +108,28 @@ class Filtered(scrapy.Spider):
             logging.getLogger("till").warning(7)
         except TypeError:
             yield {"caught": True, "at": here()}
+
+
+class Tagging(logging.Logger):
+    def handle(self, record):
+        record.msg = f"[shop] {record.msg}"
+        super().handle(record)
+
+
+logging.setLoggerClass(Tagging)
+TAGGED = logging.getLogger("tagged_till")
+logging.setLoggerClass(logging.Logger)
+
+
+class Tagged(scrapy.Spider):
+    name = "tagged"
+
+    def parse(self, response):
+        TAGGED.warning("is open")
+        yield {"at": here()}
+
+
+class MarkedTagged(Tagged):
+    @in_worker
+    def parse(self, response):
+        yield from super().parse(response)
