@@ -199,3 +199,26 @@ class QuietThenWarns(scrapy.Spider):
 def test_a_block_of_filters_makes_a_warning_show_once_more(site, forks):
     ours = like_stock(QuietThenWarns, "auto", start_urls=site.pages(4), FORKS=forks)
     assert ours.stderr.count("UserWarning: an old way") == 4 and ours.places() == {"process"}
+
+
+class CollectsWarnings(scrapy.Spider):
+    name = "collects_warnings"
+
+    def parse(self, response):
+        with warnings.catch_warnings(record=True) as collected:
+            for _ in range(3):
+                warnings.warn("an old way", stacklevel=1)
+        yield {"collected": len(collected), "at": here()}
+
+
+class WarnsOfARow(scrapy.Spider):
+    name = "warns_of_a_row"
+
+    def parse(self, response):
+        warnings.warn_explicit("a bad row", UserWarning, "feed.xml", 3)
+        yield {"at": here()}
+
+
+@pytest.mark.parametrize("spider", [CollectsWarnings, WarnsOfARow])
+def test_warnings_that_the_callback_counts_itself_are_counted_alike(site, spider):
+    assert like_stock(spider, "auto", start_urls=site.pages(3)).places() == {"reactor"}

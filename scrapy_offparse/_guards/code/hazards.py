@@ -26,6 +26,7 @@ _CLASSES = {"type", "cls", "__class__", "__mro__", "__bases__"}
 _BY_NAME = {
     "inspect_response": _crawler("opens a shell"),
     "set_trace": _crawler("opens a debugger"),
+    "warn_explicit": _differs("counts a warning in its own way"),
     "__subclasses__": _differs("finds code by name at run time"),
     **dict.fromkeys(("__globals__", "f_globals"), _differs("reads another function's globals")),
     **dict.fromkeys(("get_objects", "get_referrers"), _differs("searches the process's objects")),

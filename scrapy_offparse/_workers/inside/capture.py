@@ -37,17 +37,21 @@ class Capture(logging.Handler):
         self._readers: dict[str, tuple[int, bool]] = {}
         self._set_up: tuple[Any, ...] = ()
         self._streams = _Stream("stdout", 0, self, side), _Stream("stderr", 1, self, side)
+        self._recorded: list[Any] = []
+        """What each of the job's ``catch_warnings`` blocks has collected."""
         self._notice_warning_blocks()
 
     def _notice_warning_blocks(self) -> None:
-        leave = warnings.catch_warnings.__exit__
+        enter = warnings.catch_warnings.__enter__
 
-        def leave_and_note(block: Any, *error: Any) -> None:
-            leave(block, *error)
+        def enter_and_note(block: Any) -> Any:
+            recorded = enter(block)
             if self.is_on and not imports.is_importing():
                 self._side.recording.add_effect(effects.forget_warnings)
+                self._recorded.append(recorded)
+            return recorded
 
-        warnings.catch_warnings.__exit__ = leave_and_note  # type: ignore[method-assign]
+        warnings.catch_warnings.__enter__ = enter_and_note  # type: ignore[method-assign]
 
     def start(self) -> None:
         sys.stdout, sys.stderr = self._streams
@@ -56,7 +60,7 @@ class Capture(logging.Handler):
         if wanted != self._set_up[:3]:
             self._take_over(wanted[0][0], wanted[0][1], wanted[1])
             self._set_up = (*wanted, self._state())
-        self.is_on, self._filters = True, warnings.filters
+        self.is_on, self._filters, self._recorded = True, warnings.filters, []
 
     def stop(self) -> str | None:
         """Names what the job has changed of all this."""
@@ -64,6 +68,8 @@ class Capture(logging.Handler):
         changed = (name for name, now in self._state().items() if now != self._set_up[3][name])
         if name := next(changed, None):
             self._set_up = ()
+        if any(self._recorded) and not self._side.is_marked:
+            refuse(Cause.LIMIT, "collects warnings, which a worker doesn't filter as usual")
         return name
 
     @staticmethod
