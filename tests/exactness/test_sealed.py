@@ -61,3 +61,9 @@ def test_a_crash_is_still_a_crash(site, how):
     assert sorted(item["page"] for item in ours.items) == [0, 2]
     (error,) = ours.errors
     assert f"{how}, then {how}" in error["text"]
+
+
+def test_looking_for_a_module_that_is_missing_raises_nothing(site, forks):
+    ours = like_stock(sealed.SeeksAModule, "auto", start_urls=site.pages(2), FORKS=forks)
+    assert [item["value"] for item in ours.items] == [False] * 2
+    assert ours.places() == (REACTOR if forks else WORKER)

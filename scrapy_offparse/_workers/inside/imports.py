@@ -75,6 +75,9 @@ class Finder:
         """
         if self.ask and self.ask(Topic.IMPORT, None, name):
             refuse(Cause.STALE, f"imports {name}")
+        # Only an import statement takes this error for the answer. find_spec() expects None.
+        if self.ask and sys._getframe(3).f_code.co_name != "_find_and_load_unlocked":
+            refuse(Cause.EFFECT, f"looks for the module {name}")
         if self.ask:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 

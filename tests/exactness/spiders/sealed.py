@@ -132,3 +132,11 @@ class Crashes(scrapy.Spider):
         if number(response) == 1:
             os.abort() if self.how == "SIGABRT" else faulthandler._sigsegv()
         yield {"page": number(response), "at": here()}
+
+
+class SeeksAModule(Laps):
+    def case_find_spec(self, response):
+        try:
+            yield told(response, find_spec("no_such_module") is not None)
+        except ImportError:
+            yield told(response, "an error")
