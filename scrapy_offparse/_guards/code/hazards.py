@@ -21,6 +21,7 @@ _differs = partial(Reason, Cause.WOULD_DIFFER)
 
 _WRITERS = ("write", "write_c14n", "write_output", "xmlfile", "htmlfile")
 _PARSERS, _STREAMS = ("parse", "iterparse"), ("BytesIO", "StringIO", "open")
+_OF_A_LOGGER = ("handlers", "hasHandlers", "propagate")
 _NAMESPACES = {"vars", "__dict__", "getattr_static"}
 _CLASSES = {"type", "cls", "__class__", "__mro__", "__bases__"}
 _BY_NAME = {
@@ -85,6 +86,8 @@ def _in_mention(function: FunctionType, facts: Facts, mention: Mention) -> Reaso
     name, namespace = mention.name, function.__globals__
     if name in _BY_NAME:
         return _BY_NAME[name]
+    if name in _OF_A_LOGGER and not mention.on_self and not mention.is_global:
+        return _differs("looks at the logging set-up")
     if name == "offload" and mention.on_self:
         return Reason(Cause.WAITS, "calls self.offload(), which waits")
     if mention.is_global and name not in namespace:

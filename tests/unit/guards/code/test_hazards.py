@@ -20,6 +20,7 @@ def f(self, x):
         ("return [globals()[name] for name in x]", Cause.WOULD_DIFFER, "calls globals()"),
         ("x.__subclasses__()", Cause.WOULD_DIFFER, "finds code by name"),
         ("sys.modules[x]", Cause.WOULD_DIFFER, "finds code by name"),
+        ("x.root.handlers[0].addFilter(x)", Cause.WOULD_DIFFER, "logging set-up"),
         ("sys.stdin.read()", Cause.NEEDS_CRAWLER, "own streams"),
         ("signal.alarm(1)", Cause.NEEDS_CRAWLER, "handles signals"),
         ("self.offload(x)", Cause.WAITS, "self.offload()"),
@@ -37,6 +38,7 @@ def test_a_hazard_is_named_with_its_line(user_module, statement, cause, detail):
     "statement",
     [
         *("x.write('a')", "x.modules", "x.offload()", "x.eval()", "os.path.join(x)", "import json"),
+        "self.handlers[x]()",
         *("etree.parse(io.BytesIO(x))", "self.parse(etree)", "etree.XML(x)\n    x.parse()"),
     ],
 )
