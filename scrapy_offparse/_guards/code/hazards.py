@@ -20,6 +20,7 @@ _effect, _crawler = partial(Reason, Cause.EFFECT), partial(Reason, Cause.NEEDS_C
 _differs = partial(Reason, Cause.WOULD_DIFFER)
 
 _WRITERS = ("write", "write_c14n", "write_output", "xmlfile", "htmlfile")
+_SCHEMAS = ("XMLSchema", "DTD", "RelaxNG", "Schematron")
 _PARSERS, _STREAMS = ("parse", "iterparse"), ("BytesIO", "StringIO", "open")
 _OF_A_LOGGER = ("handlers", "hasHandlers", "propagate")
 _NAMESPACES = {"vars", "__dict__", "getattr_static"}
@@ -110,7 +111,7 @@ def without_a_seal(function: FunctionType) -> Reason | None:
     """lxml opens a path itself, which only the kernel sees."""
     facts = read(function)
     for mention in facts.mentions:
-        if mention.name in _WRITERS or _parses_a_file(function, facts, mention):
+        if mention.name in _WRITERS + _SCHEMAS or _parses_a_file(function, facts, mention):
             return _effect("may use a file through lxml", site_of(mention.code, mention.line))
     return None
 

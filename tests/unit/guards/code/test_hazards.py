@@ -50,6 +50,7 @@ def test_a_namesake_is_no_hazard(user_module, statement):
     ("statement", "expected"),
     [
         *((line, True) for line in ("etree.parse(x)", "load(x)", "x.write('a')", "etree.xmlfile")),
+        *((line, True) for line in ("etree.XMLSchema(file=x)", "etree.DTD(x)")),
         *((line, False) for line in ("etree.parse(io.BytesIO(x))", "self.parse(etree)", "x.root")),
     ],
 )
