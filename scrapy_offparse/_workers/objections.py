@@ -12,6 +12,7 @@ from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.code.kinds import is_constant
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.reach import Reach
+from scrapy_offparse._guards.code.sites import WRITES
 from scrapy_offparse._guards.output import log_readers
 from scrapy_offparse._guards.output.observers import OF_EVERY_SPIDER, Observer, Observers
 from scrapy_offparse._guards.state.places import SPIDER, Place, describe
@@ -67,6 +68,12 @@ class Objections:
                 return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)
             if names := self._written_by(each, {*report.attributes}, reach):
                 return _reason(f"logs, and reads {{}}, which {each.name} may change", names, reach)
+            if reach.mentions({name for name, use in each.touches.own.items() if use & WRITES}):
+                return Reason(Cause.ORDER, f"logs, and may read what {each.name} keeps")
+            logged = report.sharing.logged_data
+            is_named = each.touches.computes_names or not logged.isdisjoint(each.touches.others)
+            if logged and is_named and each.touches.edits:
+                return Reason(Cause.ORDER, f"logs an object, which {each.name} may change")
             if not _READS_THE_STACK.isdisjoint(each.touches.others):
                 return Reason(Cause.ORDER, f"logs, and {each.name} may look for its caller")
         return None

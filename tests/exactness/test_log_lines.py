@@ -39,3 +39,19 @@ def test_an_error_in_a_filter_reaches_the_callbacks_own_handler(site, where):
 def test_a_loggers_own_class_handles_a_record_once(site, spider, place, forks):
     ours = like_stock(spider, "auto", start_urls=site.pages(2), FORKS=forks)
     assert ours.stderr.count("WARNING: [shop] is open") == 2 and ours.places() == place
+
+
+@pytest.fixture(scope="module")
+def handled(site, tmp_path_factory):
+    env = installed.install(tmp_path_factory.mktemp("logs"), {"bindings": log_lines.BINDINGS})
+    return beside_stock(log_lines.Handled, "auto", start_urls=site.pages(1), env=env)
+
+
+@pytest.mark.parametrize("case", log_lines.Handled.cases())
+def test_a_job_that_could_tell_when_its_line_is_handled_stays(handled, case):
+    assert places_of(handled, case, lap=3) == REACTOR
+
+
+def test_an_objects_text_is_of_the_moment_at_which_it_was_logged(handled):
+    assert handled[1].stdout.count("toys!") == 3
+    assert handled[1].said("case_bound logs an object whose text is made only later")

@@ -115,6 +115,11 @@ def is_user_function(function: FunctionType) -> bool:
     return is_user_module(home.__name__ if home else function.__module__ or "")
 
 
+def is_written_by_user(function: FunctionType) -> bool:
+    """And not generated for a class of the user's, as by ``dataclasses``."""
+    return is_user_function(function) and function.__code__.co_filename[0] != "<"
+
+
 def is_found_by_name(value: Any) -> bool:
     """Whether plain pickle would find this very class or function again."""
     found: Any = sys.modules.get(getattr(value, "__module__", None) or "")

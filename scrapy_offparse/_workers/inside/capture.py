@@ -12,8 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
 
-from scrapy_offparse._guards.code.kinds import ATOMS
+from scrapy_offparse._guards.code.kinds import ATOMS, is_constant
+from scrapy_offparse._guards.code.origins import is_written_by_user
 from scrapy_offparse._guards.output import effects
+from scrapy_offparse._guards.output.journal import is_data
 from scrapy_offparse._guards.state import process
 from scrapy_offparse._guards.state.process import NO_HANDLER, UNTOUCHED, LoggerState
 from scrapy_offparse._guards.stopping import refuse
@@ -132,8 +134,12 @@ class Capture(logging.Handler):
         fields["exc_info"] = self._side.portable(error) if error else record.exc_info
         if isinstance(args, dict):  # a record unwraps a sole dict, and will again
             fields["args"] = args = (args,)
+        self._note_object("msg", record.msg, is_shown_later=inspected)
+        for value in args or ():
+            self._note_object("args", value, is_shown_later=inspected)
         for name, value in fields.items():
             if type(value) not in ATOMS and name not in ("msg", "args", "exc_info"):
+                self._note_object(name, value, is_shown_later=True)
                 fields[name] = self._as_now(value, inspected) or Shown(value)
         if all(type(value) in ATOMS for value in (record.msg, *(args or ()))):
             return fields
@@ -145,6 +151,14 @@ class Capture(logging.Handler):
         except Exception:  # the handler will meet the same error, and report it
             fields.update(msg=Shown(record.msg), args=tuple(map(Shown, args or ())))
         return fields
+
+    def _note_object(self, name: str, value: Any, *, is_shown_later: bool) -> None:
+        if is_constant(value) or self._side.fixture_name(value) or self._side.is_marked:
+            return
+        if is_shown_later and _has_own_text(value):
+            refuse(Cause.ORDER, "logs an object whose text is made only later")
+        if is_data(value):
+            self._side.transaction.report.sharing.logged_data.add(name)
 
     def _as_now(self, value: Any, inspected: bool) -> Any:
         """What unpickles as a copy of the value in its present state. The response stays itself."""
@@ -175,6 +189,11 @@ class Capture(logging.Handler):
             is_plain = not any(map(inspect.isfunction, own))
             sent = str(message) if is_plain else self._side.portable(message)
             self._side.recording.add_effect(effects.warn, sent, category, filename, lineno)
+
+
+def _has_own_text(value: Any) -> bool:
+    methods = (getattr(type(value), name) for name in ("__str__", "__repr__"))
+    return any(inspect.isfunction(each) and is_written_by_user(each) for each in methods)
 
 
 def _with_errors(value: Any, side: WorkerEnd) -> Any:

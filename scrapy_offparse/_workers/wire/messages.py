@@ -126,6 +126,8 @@ class Sharing:
     """What it changed, but for what its request carries."""
     loggers: set[str] = field(default_factory=set)
     """Those that it has logged to."""
+    logged_data: set[str] = field(default_factory=set)
+    """The fields of its records that hold something mutable, of which a handler gets a copy."""
     written_at_log: set[Place] = field(default_factory=set)
     """What it had changed when it logged, though it may have put that back since."""
     late: set[Place] = field(default_factory=set)

@@ -283,13 +283,9 @@ def _flaw_of_copies(cls: type) -> str | None:
     if hasattr(cls, "__del__") and cls.__module__ != "_io":
         return "has a __del__ that a copy would run too"
     hooks = (getattr(cls, name, None) for name in (*PICKLING_HOOKS, "__setstate__"))
-    if any(isinstance(hook, FunctionType) and _is_written_by_user(hook) for hook in hooks):
+    if any(isinstance(hook, FunctionType) and origins.is_written_by_user(hook) for hook in hooks):
         return "pickles itself in its own way"
     return None
-
-
-def _is_written_by_user(function: FunctionType) -> bool:
-    return origins.is_user_function(function) and function.__code__.co_filename[0] != "<"
 
 
 def _reduce_cell(cell: CellType) -> Reduced:

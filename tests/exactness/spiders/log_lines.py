@@ -133,3 +133,56 @@ class MarkedTagged(Tagged):
     @in_worker
     def parse(self, response):
         yield from super().parse(response)
+
+
+class Redacting(logging.Formatter):
+    def format(self, record):
+        record.item.pop("secret")
+        return record.msg
+
+
+class Counting(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.lines = 0
+
+    def emit(self, record):
+        self.lines += 1
+
+
+class Bound:
+    def __str__(self):
+        return str(bindings.current.get())
+
+
+COUNTING = Counting()
+
+
+class Handled(Laps):
+    """What its handlers do with a line shows in its output."""
+
+    laps = 3
+
+    async def start(self):
+        for name, formatter in ("redacted", Redacting()), ("bound", logging.Formatter("%(to)s!")):
+            logging.getLogger(name).addHandler(handler := logging.StreamHandler(sys.stdout))
+            handler.setFormatter(formatter)
+        logging.getLogger("counted").addHandler(COUNTING)
+        async for request in super().start():
+            yield request
+
+    def case_redacted(self, response):
+        fields = {"secret": 1}
+        logging.getLogger("redacted").error("is done", extra={"item": fields})
+        return told(response, fields)
+
+    def case_counted(self, response):
+        before = COUNTING.lines
+        if self.lap == 3:
+            logging.getLogger("counted").error("is done")
+        return told(response, COUNTING.lines - before)
+
+    def case_bound(self, response):
+        with bindings.bound("toys"):
+            logging.getLogger("bound").error("is done", extra={"to": Bound()})
+        return told(response)
