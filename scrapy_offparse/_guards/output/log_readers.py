@@ -8,13 +8,27 @@ from collections.abc import Iterator
 from typing import Any
 
 _METHODS = ("filter", "handle", "callHandlers", "emit", "format", "formatMessage", "add_fields")
-_STOCK = ("logging", "scrapy", "scrapy_offparse")
+_STOCK = ("logging", "colorlog", "scrapy", "scrapy_offparse")
 
 
 def parts_for(name: str) -> Iterator[Any]:
     """The handlers and formatters that a record of that logger meets."""
     for handler in _handlers_for(name):
-        yield from (handler, *filter(None, [handler.formatter]))
+        yield from (handler, *formatters_of(handler))
+
+
+def formatters_of(handler: logging.Handler) -> list[Any]:
+    """In a terminal, Scrapy wraps the project's formatter in one that adds colours."""
+    held = getattr(handler.formatter, "__dict__", {}).values()
+    inner = (each for each in held if hasattr(each, "formatTime"))
+    return [handler.formatter, *inner] if handler.formatter else []
+
+
+def may_read_arguments(handler: logging.Handler) -> bool:
+    """Whether it does more with a record than Scrapy's own, which only makes a text of it."""
+    homes = (type(each).__module__ for each in (handler, *formatters_of(handler), *handler.filters))
+    is_plain = all(each == "logging" or each.startswith(("scrapy.", "colorlog.")) for each in homes)
+    return not is_plain or "emit" in vars(handler) or "format" in vars(handler)
 
 
 def is_filtered(name: str) -> bool:

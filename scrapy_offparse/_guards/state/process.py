@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from scrapy_offparse._compat import runtime
+from scrapy_offparse._guards.output.log_readers import may_read_arguments
 
 ENVIRONMENT, TIME_ZONE = "os.environ", "the time zone"
 LOGGING, WARNINGS, STREAMS = "the logging set-up", "the warning filters", "the standard streams"
@@ -58,17 +59,11 @@ def _loggers() -> tuple[int, dict[str, LoggerState]]:
                 logger.propagate,
                 0 if sees_all else min((handler.level for handler in handlers), default=NO_HANDLER),
                 bool(logger.filters),
-                sees_all or any(map(_inspects, handlers)),
+                sees_all or any(map(may_read_arguments, handlers)),
             )
             if state != UNTOUCHED:
                 states[logger.name] = state
     return logging.root.manager.disable, states
-
-
-def _inspects(handler: logging.Handler) -> bool:
-    parts = [handler, handler.formatter or handler, *handler.filters]
-    is_stock = all(type(part).__module__ in ("logging", "scrapy.utils.log") for part in parts)
-    return not is_stock or "emit" in vars(handler) or "format" in vars(handler)
 
 
 def _warning_filters() -> list[Any]:
