@@ -20,6 +20,8 @@ COLD_JOB = 0.015
 TRIP_PER_BYTE, TRIP_PER_OUTPUT = 3e-9, 3e-6
 REQUEST = 50e-6
 """Making a request and passing it to the duplicate filter, which sifting spares the reactor."""
+LOG_LINE = 90e-6
+"""Making and writing one, which stays with the reactor, and sending it there."""
 PIPED_ITEM = 90e-6, 250e-6
 """What taking an item through any pipelines in a worker adds, on the reactor and there."""
 PIPELINE_ALLOWANCE = 0.001

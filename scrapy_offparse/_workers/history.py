@@ -103,6 +103,8 @@ class Costs:
         self.pages = self.stages = self._slow_until = 0
         self.slowdown = 1.0
         """How many times longer the last checked pages took in a worker."""
+        self.log_lines = 0
+        """Of the last job."""
         self.in_hooks = self.in_thread = self.items = 0.0
         """For the last page on the reactor: seconds, seconds of parsing, and a count."""
 

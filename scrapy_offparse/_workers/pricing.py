@@ -55,6 +55,7 @@ class Pricing:
         plan, trip, account = page.plan, page.trip, self._account
         report, job = trip.report, trip.job
         costs = self._policy.histories[page.callback.key].costs
+        costs.log_lines = report.sharing.loggers.total()
         work = report.seconds / costs.slowdown
         saved = self._spared(plan, costs, work, report.requests)
         # One that started over has met a library for the first time, which later ones won't.
@@ -79,7 +80,8 @@ class Pricing:
             sifted = requests * _tuning.scaled(_tuning.REQUEST)
         # On one CPU moving work gains nothing. It still ends a stall, for those who ask for that.
         is_gain = self._account.cpus > 1 or (work > _tuning.SLOW_PAGE and not self._policy.weighs)
-        return sifted + max(0.0, work - costs.in_thread) * is_gain
+        stays = costs.in_thread + costs.log_lines * _tuning.scaled(_tuning.LOG_LINE)
+        return sifted + max(0.0, work - stays) * is_gain
 
     def timed(self, page: Page, call: Callable[[], Any]) -> Any:
         reason, history = page.reason, self._policy.histories[page.callback.key]
