@@ -16,6 +16,7 @@ from scrapy_offparse._guards.code.kinds import ATOMS, Kind, kind_of
 from scrapy_offparse._guards.code.origins import namespace_of
 from scrapy_offparse._guards.code.sites import WRITES, Mention, Use, read
 
+_FRAMEWORKS = ("scrapy", "logging")
 _BY_NAME = frozenset({"getattr", "hasattr", "attrgetter", "format", "format_map"})
 _WRITES_BY_COMPUTED_NAME = frozenset({"setattr", "delattr", "vars", "__dict__"})
 # Spiders keep state under these names too, but ``item.items()`` doesn't read ``spider.items``.
@@ -136,9 +137,9 @@ def _enter_function(
     behind = [*closure, vars(function).get("__wrapped__")]
     home = _package(function.__globals__.get("__name__"))
     is_users = origins.is_user_function(function)
-    if home == "scrapy" and is_method:  # an inherited one, which calls the subclass's own
+    if home in _FRAMEWORKS and is_method:  # an inherited one, which calls the subclass's own
         names.update(*(code.co_names for code in origins.code_objects(function.__code__)))
-    if home in ("scrapy", "scrapy_offparse") or not (is_users or is_method):
+    if home in (*_FRAMEWORKS, "scrapy_offparse") or not (is_users or is_method):
         return [each for each in behind if callable(each)]
     facts = read(function)
     for mention in facts.mentions:
