@@ -121,6 +121,9 @@ class Load:
     def __init__(self) -> None:
         self.is_busy = self.is_reactor_busy = False
         """With and without the threads that take the GIL from it."""
+        self.is_steadily_busy = False
+        """In the period before that too. One collection, or a busy neighbour, can fill one."""
+        self._was_busy = True
         self.seconds_per_page = 0.0
         """The reactor's CPU time."""
         self.pages = self._pages_before = 0
@@ -130,7 +133,7 @@ class Load:
         self.pages += 1
         if now := self.look():
             self.seconds_per_page = (now[2] - self._since[2]) / (self.pages - self._pages_before)
-            self._pages_before, self._since = self.pages, now
+            self._pages_before, self._since, self._was_busy = self.pages, now, self.is_busy
 
     def look(self) -> tuple[float, float, float] | None:
         """Judges anew, if it has been long enough to tell, and then returns the clocks."""
@@ -138,6 +141,7 @@ class Load:
             return None
         wanted, worked = self._clocks()
         self.is_busy = wanted - self._since[1] > elapsed / 2
+        self.is_steadily_busy = self.is_busy and self._was_busy
         self.is_reactor_busy = worked - self._since[2] > elapsed / 2
         return time.monotonic(), wanted, worked
 

@@ -160,7 +160,7 @@ class Policy:
         in_sight = self._could_have_saved / self._pages_measured * pages
         is_free = history.backoff.pages_to_wait <= 0 and not account.is_stopped
         account.load.look()  # after a burst, no new page comes to show how busy the reactor is
-        if not is_free or not (account.load.is_busy or is_stall):
+        if not is_free or not (account.load.is_steadily_busy or is_stall):
             return
         # More than the account allows is risked only for a gain that is many times as large.
         cost = _cost_of_finding_out(account.load.pages // _PAGES_BETWEEN_COUNTS)
