@@ -96,12 +96,12 @@ class Runner:
         except NeedsReactor:
             refusal = Refused.of(refusals[0])
             if (cause := refusals[0].__cause__) is not None:
-                refusal = refusal._replace(traceback="".join(traceback.format_exception(cause)))
+                refusal = refusal._replace(traceback=_traceback_of(cause))
         except BaseException as error:  # the user's own unpickling hooks and imports run here
             detail = f"needs something that a worker can't load ({type(error).__name__}: {error})"
             refusal = Refused(
                 refusals[0].reason if refusals else Reason(Cause.CANNOT_COPY, detail),
-                traceback=traceback.format_exc(),
+                traceback=_traceback_of(error),
             )
         finally:
             self.is_in_job = self.capture.is_on = False
@@ -203,6 +203,13 @@ class Runner:
             refuse(Cause.CANNOT_COMMIT, f"changes {changed or in_output}")
         if not self.is_marked:
             self._process_state.check_generators()
+
+
+def _traceback_of(error: BaseException) -> str | None:
+    try:
+        return "".join(traceback.format_exception(error))
+    except NeedsReactor:  # from Python 3.15 on, it imports what it needs on first use
+        return None
 
 
 @contextmanager
