@@ -31,9 +31,12 @@ class RunsUpADebt(Component):
 
     @on_reactor
     def process_item(self, item):
+        ours = self.crawler.get_downloader_middleware(OffloadMiddleware)
+        account = ours._assembly._workers._policy._account
         if item["page"] == 60:
-            ours = self.crawler.get_downloader_middleware(OffloadMiddleware)
-            ours._assembly._workers._policy._account.spend(1000)
+            account.spend(1000)
+        elif item["page"] == 90:  # or the last job, which the crawl waits for, would end them too
+            account.save(1000)
         return item
 
 
