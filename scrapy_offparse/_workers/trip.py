@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -181,6 +182,8 @@ class Trip:
             home = sys.modules.get(owner)
             return linecache.getlines(name, vars(home) if home else None)
         if topic is Topic.IMPORT:
+            if name == "itemadapter":  # our guards need it, and the run on the reactor may not
+                import_module(name)
             return name in sys.modules or find_spec(name) is not None
         if topic is Topic.MODULE:
             return name in sys.modules

@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from itemadapter import ItemAdapter
 from parsel import Selector
 from scrapy import Request, Spider
 
-from scrapy_offparse._items import is_item_class
+from scrapy_offparse._items import fields_in, is_item_class
 
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _MAX_DEPTH = 30
@@ -45,7 +44,7 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if is_item_class(type(value)):
-        return ItemAdapter(value)
+        return fields_in(value)
     has_own_repr = any("__repr__" in vars(kind) for kind in type(value).__mro__[:-1])
     if not has_own_repr and hasattr(value, "__dict__"):
         # Private attributes lead to caches and, sooner or later, to the whole crawler.
