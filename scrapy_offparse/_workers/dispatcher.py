@@ -27,6 +27,7 @@ from scrapy_offparse._trees.turns import Turns
 from scrapy_offparse._workers.account import Account
 from scrapy_offparse._workers.blame import Blame
 from scrapy_offparse._workers.checks.checker import Checker
+from scrapy_offparse._workers.history import size_class
 from scrapy_offparse._workers.objections import Objections
 from scrapy_offparse._workers.policy import Policy
 from scrapy_offparse._workers.pools import Pools
@@ -74,7 +75,7 @@ class Dispatcher:
     def is_likely_to_leave(self, callback: Callback, size: int) -> bool:
         at_first = self.pools.are_started or not self._policy.weighs
         has_left = self._policy.histories[callback.key].has_left
-        is_likely = callback.is_marked or has_left.get(size.bit_length() // 2, at_first)
+        is_likely = callback.is_marked or has_left.get(size_class(size), at_first)
         return is_likely and self.pools.are_possible
 
     def reason_to_stay(self, page: Page) -> Reason | None:
@@ -86,7 +87,7 @@ class Dispatcher:
     def _decide(self, page: Page) -> Reason | None:
         callback, size = page.callback, len(page.response.body)
         reason = self._policy.reason_to_stay(callback, size)
-        self._policy.histories[callback.key].has_left[size.bit_length() // 2] = not reason
+        self._policy.histories[callback.key].has_left[size_class(size)] = not reason
         return reason
 
     async def send(self, page: Page) -> None:

@@ -94,19 +94,24 @@ class Trust:
         return self.is_given and not 0 < self.checked_cut < cut
 
 
-class Costs:
-    """Kept apart for pages that differ fourfold in size."""
+def size_class(size: int) -> int:
+    """Pages that differ fourfold in size are judged apart."""
+    return size.bit_length() // 2
 
+
+class Costs:
     def __init__(self) -> None:
         self._work: dict[int, Recent] = {}
-        self._prices: deque[float] = deque(maxlen=_JOBS_REMEMBERED)
+        self._prices: dict[int, deque[float]] = {}
+        self.in_thread: defaultdict[int, float] = defaultdict(float)
+        """The seconds of parsing that a thread has spared the last page of each size."""
         self.pages = self.stages = self._slow_until = 0
         self.slowdown = 1.0
         """How many times longer the last checked pages took in a worker."""
         self.log_lines = 0
         """Of the last job."""
-        self.in_hooks = self.in_thread = self.items = 0.0
-        """For the last page on the reactor: seconds, seconds of parsing, and a count."""
+        self.in_hooks = self.items = 0.0
+        """For the last page on the reactor: seconds, and a count."""
 
     @property
     def is_slow(self) -> bool:
@@ -114,13 +119,13 @@ class Costs:
 
     def work(self, size: int) -> float | None:
         """What such a page costs the reactor. None if none has been measured."""
-        recent = self._work.get(size.bit_length() // 2)
+        recent = self._work.get(size_class(size))
         return recent.mean if recent else None
 
     def price(self, size: int) -> float:
         """Of a job. The first ones also read code, and the odd one meets the collector."""
-        if len(self._prices) > 2:
-            return sorted(self._prices)[len(self._prices) // 3]
+        if len(prices := self._prices.get(size_class(size), ())) > 2:
+            return sorted(prices)[len(prices) // 3]
         more = size * _tuning.TRIP_PER_BYTE + self.stages * _tuning.TRIP_PER_STAGE
         return _tuning.scaled(_tuning.TRIP + more)
 
@@ -132,13 +137,14 @@ class Costs:
         if not self.pages % _PAGES_AFTER_A_SLOW_ONE:
             self._prices.clear()  # a costly job may have become cheap
         work = seconds - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)
-        self._work.setdefault(size.bit_length() // 2, Recent(_PAGES_REMEMBERED)).add(work)
+        self._work.setdefault(size_class(size), Recent(_PAGES_REMEMBERED)).add(work)
 
     def note_slowdown(self, ratio: float) -> None:
         self.slowdown = max(ratio, (self.slowdown + ratio) / 2)
 
-    def note_job(self, price: float, outputs: int) -> None:
-        self._prices.append(max(0.0, price - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)))
+    def note_job(self, size: int, price: float, outputs: int) -> None:
+        prices = self._prices.setdefault(size_class(size), deque(maxlen=_JOBS_REMEMBERED))
+        prices.append(max(0.0, price - outputs * _tuning.scaled(_tuning.TRIP_PER_OUTPUT)))
 
 
 @dataclass

@@ -19,7 +19,7 @@ from scrapy_offparse._reasons import Cause, Reason
 from scrapy_offparse._stats import Reporter
 from scrapy_offparse._trees import parsing
 from scrapy_offparse._workers.account import Account
-from scrapy_offparse._workers.history import Costs
+from scrapy_offparse._workers.history import Costs, size_class
 from scrapy_offparse._workers.policy import Policy
 from scrapy_offparse._workers.project import Plan
 from scrapy_offparse._workers.trip import Trip
@@ -53,11 +53,11 @@ class Pricing:
     def note_job(self, page: Page) -> None:
         """One that has been accepted."""
         plan, trip, account = page.plan, page.trip, self._account
-        report, job = trip.report, trip.job
+        report, job, size = trip.report, trip.job, len(page.response.body)
         costs = self._policy.histories[page.callback.key].costs
         costs.log_lines = report.sharing.loggers.total()
         work = report.seconds / costs.slowdown
-        saved = self._spared(plan, costs, work, report.requests)
+        saved = self._spared(plan, costs, size, work, report.requests)
         # One that started over has met a library for the first time, which later ones won't.
         is_typical = job.is_warm and not job.has_started_over
         overhead = max(0.0, job.worked - work) * is_typical
@@ -65,13 +65,13 @@ class Pricing:
         self._reporter.timed(job.waited, job.worked, work)
         account.save(saved)
         account.spend_elsewhere(overhead, trip.client.pool.size)
-        costs.note_job(price, report.outputs)
+        costs.note_job(size, price, report.outputs)
         if not report.is_profiled:
-            costs.note_page(len(page.response.body), saved, report.outputs)
+            costs.note_page(size, saved, report.outputs)
         if self._was_waited_for(trip) or (is_typical and saved < price):
             self._policy.review()
 
-    def _spared(self, plan: Plan, costs: Costs, work: float, requests: int) -> float:
+    def _spared(self, plan: Plan, costs: Costs, size: int, work: float, requests: int) -> float:
         """Of a page's work, what a job spares the crawl beyond what the default pool would."""
         sifted, callback = 0.0, plan.callback
         is_sifted_anyway = (callback.crawls or callback.lists_sitemap) and not plan.has_hooks
@@ -80,7 +80,8 @@ class Pricing:
             sifted = requests * _tuning.scaled(_tuning.REQUEST)
         # On one CPU moving work gains nothing. It still ends a stall, for those who ask for that.
         is_gain = self._account.cpus > 1 or (work > _tuning.SLOW_PAGE and not self._policy.weighs)
-        stays = costs.in_thread + costs.log_lines * _tuning.scaled(_tuning.LOG_LINE)
+        stays = costs.in_thread[size_class(size)]
+        stays += costs.log_lines * _tuning.scaled(_tuning.LOG_LINE)
         return sifted + max(0.0, work - stays) * is_gain
 
     def timed(self, page: Page, call: Callable[[], Any]) -> Any:
@@ -123,11 +124,11 @@ class Pricing:
             history.obstacle = history.obstacle or Reason(Cause.ASYNC)
         costs, plan = history.costs, self._policy.plan(callback)
         costs.items, costs.stages = watch.outputs - watch.requests, len(plan.moved)
-        costs.in_thread = parsing.seconds_saved(page.response)
+        in_thread = costs.in_thread[size_class(size)] = parsing.seconds_saved(page.response)
         # A pipeline's first item may have had to wait for its tables.
         each_item = sum(stage.timings.mean for stage in plan.moved if stage.timings.count > 1)
         work = watch.seconds + costs.items * each_item + costs.in_hooks * plan.has_hooks
-        spared = self._spared(plan, costs, work + costs.in_thread, watch.requests)
+        spared = self._spared(plan, costs, size, work + in_thread, watch.requests)
         if reason.needs_reactor or reason.cause in (Cause.CONFLICT, Cause.ASYNC):
             self._reporter.losses[f"{callback.name} {reason}"] += watch.seconds
         self._policy.note_run(callback, size, spared, watch.outputs)
