@@ -12,6 +12,7 @@ from scrapy_offparse._stats import Reporter
 
 _SHARE_AT_RISK = 0.02
 """Of a long crawl's time."""
+_TIMES_AGAIN_IF_FED = 5
 
 
 class Account:
@@ -20,7 +21,7 @@ class Account:
         self._reporter = reporter
         self._since = time.monotonic()
         self._balance = 0.0
-        self._stops = 0
+        self._stops = self._last_scheduled = 0
         self._is_stopped = False
         self.cpus = usable_cpus()
 
@@ -49,10 +50,21 @@ class Account:
         finally:
             self.spend(time.thread_time() - start)
 
+    def _scheduled(self) -> int:
+        return int(self._reporter.stats.get_value("scheduler/enqueued", 0))
+
     def pages_in_sight(self) -> int:
         """Those that are scheduled and have not come yet."""
-        scheduled = self._reporter.stats.get_value("scheduler/enqueued", 0)
-        return max(0, int(scheduled) - self.load.pages)
+        return max(0, self._scheduled() - self.load.pages)
+
+    def pages_likely(self) -> int:
+        """A crawl is likely to go on for as long again, and for longer while its queue is fed.
+
+        The queue itself may stay short, since Scrapy can read ``start()`` as pages go out.
+        """
+        before, self._last_scheduled = self._last_scheduled, self._scheduled()
+        times = _TIMES_AGAIN_IF_FED if 0 < before < self._last_scheduled else 1
+        return max(self.pages_in_sight(), times * self.load.pages)
 
     def _allowance(self) -> float:
         ahead = self.pages_in_sight() * self.load.seconds_per_page

@@ -155,9 +155,7 @@ class Policy:
         if not is_stall and history.costs.pages < _PAGES_TO_TELL:
             return
         self._could_have_saved += max(gain, 0.0)
-        # A crawl is likely to go on for as long again, whatever its queue shows.
-        pages = max(account.pages_in_sight(), account.load.pages)
-        in_sight = self._could_have_saved / self._pages_measured * pages
+        in_sight = self._could_have_saved / self._pages_measured * account.pages_likely()
         is_free = history.backoff.pages_to_wait <= 0 and not account.is_stopped
         account.load.look()  # after a burst, no new page comes to show how busy the reactor is
         if not is_free or not (account.load.is_steadily_busy or is_stall):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from scrapy_offparse._stages import Callback
+from scrapy_offparse._workers.account import Account
 from scrapy_offparse._workers.history import Costs, size_class
 from scrapy_offparse._workers.pricing import Pricing
 from scrapy_offparse._workers.project import Plan
@@ -46,3 +47,14 @@ def test_the_price_of_a_huge_page_s_job_is_not_that_of_a_small_page_s():
     for size, price in [(30_000, 0.002)] * 3 + [(3_000_000, 0.05)] * 20:
         costs.note_job(size, price, 0)
     assert (costs.price(30_000), costs.price(3_000_000)) == (0.002, 0.05)
+
+
+def test_a_short_queue_that_is_still_fed_promises_more_pages_than_one_that_drains():
+    stats = {"scheduler/enqueued": 25}
+    reporter = SimpleNamespace(stats=SimpleNamespace(get_value=stats.get))
+    account = Account(SimpleNamespace(pages=20), reporter)
+    assert account.pages_likely() == account.pages_likely() == 20
+    stats["scheduler/enqueued"] += 1
+    assert [account.pages_likely(), account.pages_likely()] == [100, 20]
+    stats["scheduler/enqueued"] = 1000
+    assert account.pages_likely() == 980
