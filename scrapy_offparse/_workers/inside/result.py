@@ -79,7 +79,7 @@ class JobResult:
             known if tabulator else None,
             self._call.fingerprint and self._tabulator is not None,
         )
-        done = Done(replace(recording, outputs=outputs), rows, writes)
+        done = Done(replace(recording, outputs=outputs), rows, writes).as_parts()
         try:
             parcel = pickling.pack(
                 side, done, known, exact=not side.is_marked, referred=self.referred

@@ -37,7 +37,7 @@ def validate(
         return refusal
     if reads.parts:
         reads.known.add(ENTRIES, {index: part[2] for index, part in enumerate(reads.parts)})
-    done: Done = pickling.unpack(side, data, reads.known)[0]
+    done = Done.of_parts(pickling.unpack(side, data, reads.known)[0])
     # A marked pipeline has edited its item, which others may hold too.
     if done.writes and reads.image.is_marked and reads.carried.changed():
         return _conflict("its item")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -185,6 +185,18 @@ class Done(NamedTuple):
     recording: Recording
     rows: Rows
     writes: Writes
+
+    def as_parts(self) -> tuple[Any, ...]:
+        """Each class in an exact pickle costs more than a small item does."""
+        recording = self.recording
+        effects, failure = dict(recording.effects), (recording.error, recording.failed_at_call)
+        return recording.outputs, effects, failure, tuple(self.rows), tuple(self.writes)
+
+    @classmethod
+    def of_parts(cls, parts: tuple[Any, ...]) -> Done:
+        outputs, effects, failure, rows, writes = parts
+        recording = Recording(outputs, defaultdict(list, effects), *failure)
+        return cls(recording, Rows(*rows), Writes(*writes))
 
 
 class Refused(NamedTuple):

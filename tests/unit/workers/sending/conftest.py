@@ -6,6 +6,8 @@ from scrapy.settings import Settings
 from scrapy_offparse._guards.code.project_image import ProjectImage
 from scrapy_offparse._guards.state.changes import Writes
 from scrapy_offparse._guards.state.places import SPIDER
+from scrapy_offparse._links.rows import Rows
+from scrapy_offparse._recording import Recording
 from scrapy_offparse._workers.sending import commit
 from scrapy_offparse._workers.sending.crawl_end import CrawlEnd
 from scrapy_offparse._workers.sending.snapshots import Snapshots
@@ -75,7 +77,8 @@ class Stage:
         """For a job that has read some of its owner's attributes, and made some writes."""
         writes = Writes([], [], [], {})._replace(**writes)
         report = Report(set(map(self.place, read)), wrote=bool(writes), **report or {})
-        data = pickling.pack(self.side, Done(None, None, writes), reads.known).data
+        parts = Done(Recording(), Rows([], b"", {}), writes).as_parts()
+        data = pickling.pack(self.side, parts, reads.known).data
         done = commit.validate(self.side, reads, report, data, lambda _: None)
         if type(done) is Done:
             commit.apply(self.side, reads, report, done.writes)
