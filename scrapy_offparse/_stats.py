@@ -103,6 +103,6 @@ class Reporter:
         ]
 
 
-def printable(text: str) -> str:
+def printable(text: str, keep: str = "") -> str:
     """A reason may quote a page, which must not forge a log line or steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

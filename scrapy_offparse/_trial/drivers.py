@@ -23,14 +23,13 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.settings import Settings
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.asyncio import call_later
-from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
-from twisted.internet.defer import Deferred
+from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_offparse import _tuning
 from scrapy_offparse._compat import engine, scraper
 from scrapy_offparse._guards.output.flatten import flatten
 from scrapy_offparse._stages import find
+from scrapy_offparse._trees.turns import next_turn
 from scrapy_offparse._trial import isolating
 from scrapy_offparse._trial.meter import Meter
 from scrapy_offparse._trial.model import (
@@ -237,9 +236,7 @@ class Replayer(Driver):
         if not innermost and not trips[0].intercepted:
             return None
         # A real download lets the event loop turn at least once.
-        turn: Deferred[None] = Deferred()
-        call_later(0, turn.callback, None)
-        await maybe_deferred_to_future(turn)
+        await next_turn()
         response = trips.pop(0).play(request)
         # The recording, and not the order of this replay, says whether a redirect is a duplicate.
         request.dont_filter |= 300 <= response.status < 400 or bool(trips)

@@ -10,9 +10,10 @@ import tempfile
 from contextlib import suppress
 from typing import IO, Any
 
+from scrapy_offparse._stats import printable
 from scrapy_offparse._trial import model
 from scrapy_offparse._trial.model import AUTO, STOCK, THREAD, Crawled, CrawlSpec, TrialError
-from scrapy_offparse._trial.verdict import Findings, printable
+from scrapy_offparse._trial.verdict import Findings
 
 # `python -m` would put the working directory first, where a spider's file can hide a real module.
 _BOOT = f"import sys; sys.path[:] = sys.argv[1:]; from {__package__}.crawling import main; main()"

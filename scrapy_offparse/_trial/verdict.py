@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy_offparse._machine import usable_cpus
+from scrapy_offparse._stats import printable
 from scrapy_offparse._trial import model
 from scrapy_offparse._trial.model import AUTO, DOWNLOAD, STOCK, THREAD, Crawled, Difference
 
@@ -211,11 +212,6 @@ class Findings:
             yield f"Only {len(stock.calls)} of the pages were replayed{why}."
         if errors := stock.all("error"):
             yield f"Stock Scrapy had {len(errors)} errors, first {errors[0]['message'][:200]}"
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell out the characters that a terminal would act on."""
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
 def show(result: dict[str, Any]) -> None:

@@ -76,6 +76,7 @@ class Command(ScrapyCommand):
         if opts.loglevel:
             settings["LOG_LEVEL"] = opts.loglevel
 
+        from scrapy_offparse._stats import printable
         from scrapy_offparse._trial import session, verdict
         from scrapy_offparse._trial.model import CrawlSpec, TrialError
 
@@ -96,7 +97,7 @@ class Command(ScrapyCommand):
                     log = stack.enter_context(open(opts.logfile, "a", encoding="utf-8"))
                 result = session.run(CrawlSpec(args[0], opts.pages, arguments, settings, {}), log)
         except (TrialError, OSError) as error:
-            message = verdict.printable(str(error), keep="\n")
+            message = printable(str(error), keep="\n")
             print(f"scrapy offparse: {message}", file=sys.stderr)
             self.exitcode = 2
         except KeyboardInterrupt:
