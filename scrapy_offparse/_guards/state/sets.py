@@ -133,16 +133,21 @@ def build(base: Any, members: Iterable[Any], is_presized: bool) -> Any:
 
 def grows_like_its_copy(original: set[Any]) -> bool:
     """Where a new member goes depends on the size of the table, and on the gaps in it."""
-    copy = build(set, *recipe(set, original))
-    room = sys.getsizeof(original) - sys.getsizeof(set.__new__(type(original)))
-    return sys.getsizeof(copy) - sys.getsizeof(set()) == room and not memory.has_gaps(original)
+    copy = build(set, set.__iter__(original), _is_presized(set, original))
+    return _room(set, copy) == _room(set, original) and not memory.has_gaps(original)
+
+
+def _room(base: Any, members: Any) -> int:
+    return sys.getsizeof(members) - sys.getsizeof(base.__new__(type(members)))
+
+
+def _is_presized(base: Any, original: Any) -> bool:
+    return _room(base, base(base.__iter__(original))) != _room(base, original)
 
 
 def recipe(base: Any, original: Any) -> tuple[tuple[Any, ...], bool]:
     """The arguments with which `build` is likeliest to give a set of the same order."""
-    members = tuple(base.__iter__(original))
-    room = sys.getsizeof(original) - sys.getsizeof(base.__new__(type(original)))
-    is_presized = sys.getsizeof(base(members)) - sys.getsizeof(base()) != room
+    members, is_presized = tuple(base.__iter__(original)), _is_presized(base, original)
     # Of two members that collide, the first to be added has the place. A model's fields often do.
     order = members
     for seed in range(_ORDERS_TRIED if len(members) <= _FEW_MEMBERS else 0):
