@@ -21,6 +21,7 @@ class Duty:
 """,
     "plugins": "HOOKS = []\n\ndef run(path):\n    return [hook(path) for hook in HOOKS]\n",
     "tolls": "RATE = 1\n",
+    "tickets": "import itertools\n\ndraw = itertools.count().__next__\n",
     "fees": "RATE = 1\n\ndef fee():\n    return RATE\n",
     "tills": """
 import contextvars, functools, itertools, re, threading

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.crawling import beside_stock
+from tests.crawling import beside_stock, like_stock
 from tests.exactness.cases import REACTOR, WORKER, final, places_of
-from tests.exactness.spiders.effects import Effects
+from tests.exactness.spiders.effects import Effects, Validates
 
 RUNS = 4
 APPENDING = ["file", "file_after_a_yield", "swallowed", "program", "thread"]
@@ -63,3 +63,10 @@ def test_no_copy_of_an_object_runs_its_finaliser(crawls, folder):
     assert places_of(crawls, "finaliser") == REACTOR
     assert final(crawls, "released") is False
     assert not (folder / "released").exists() or (folder / "released").read_text() == "x"
+
+
+def test_a_schema_that_lxml_reads_from_a_path_pins_its_callback_in_a_fresh_worker(site, tmp_path):
+    (path := tmp_path / "price.dtd").write_text("<!ELEMENT price EMPTY>")
+    ours = like_stock(Validates, "auto", start_urls=site.pages(2), path=str(path), FORKS=False)
+    assert [each["is_valid"] for each in ours.items] == [True, True]
+    assert ours.places() == REACTOR and ours.said("may use a file through lxml")

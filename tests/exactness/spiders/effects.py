@@ -11,9 +11,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import scrapy
+from lxml import etree
+
 from scrapy_offparse import in_worker
 from tests.exactness.spiders.base import Laps, told
-from tests.spiders.common import number
+from tests.spiders.common import item, number
 
 
 def append(folder, name):
@@ -126,3 +129,12 @@ class Effects(Laps):
     def peek(self, page):
         time.sleep(0.01)
         getattr(self, f"no_such_{page}", None)
+
+
+class Validates(scrapy.Spider):
+    """lxml reads the file by itself, and a pipeline could rewrite it at any time."""
+
+    name = "validates"
+
+    def parse(self, response):
+        yield item(response, is_valid=etree.DTD(self.path).validate(etree.Element("price")))

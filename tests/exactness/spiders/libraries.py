@@ -20,6 +20,7 @@ if find_spec("tills"):
     import fees
     import ledgers
     import plugins
+    import tickets
     import tills
     from exports import Exporter, by_name, width
     from ledgers import TOTALS, total
@@ -182,6 +183,7 @@ class Written(Laps):
             "list": sorted(ledgers.ENTRIES),
             "global": ledgers.LAST,
             "counter": next(ledgers.NUMBERS),
+            "bound_counter": tickets.draw(),
             "patch": NOTES,
             "imported_table": TOTALS,
             "registry": sorted(csv.list_dialects()),
@@ -197,6 +199,9 @@ class Written(Laps):
 
     def case_counter(self, response):
         yield told(response, next(ledgers.NUMBERS))
+
+    def case_bound_counter(self, response):
+        yield told(response, tickets.draw())
 
     def case_patch(self, response):
         ledgers.note()

@@ -48,6 +48,9 @@ class Stamped(Laps):
             logging.getLogger("shop.attribute").error("has no price")
         return told(response)
 
+    def case_handlers(self, response):
+        return told(response, len(logging.getLogger("shop.attribute").handlers))
+
     def case_put_back(self, response):
         SECTIONS.append("toys")
         logging.getLogger("shop.put_back").error("has no price")
