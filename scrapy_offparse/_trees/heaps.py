@@ -16,12 +16,21 @@ from scrapy_offparse import _tuning
 # What smaller trees leave is soon used again, and would only have to be fetched back.
 _LARGE_PAGE = 1 << 18
 _SHARE_OF_TIME = 0.02
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_M_MXFAST = 1
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+_malloc_trim = getattr(_libc, "malloc_trim", None)
+
+
+def use_no_fast_bins() -> None:
+    """They only put off merging a freed tree's small blocks, to be done later in one long stall."""
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_MXFAST, 0)
 
 
 class Heaps:
     def __init__(self) -> None:
         self._next_at = self._until = -math.inf
+        use_no_fast_bins()
 
     def note_page(self, size: int) -> None:
         if size >= _LARGE_PAGE:

@@ -26,6 +26,7 @@ from scrapy_offparse import _gates
 from scrapy_offparse._compat import seal
 from scrapy_offparse._guards.stopping import NeedsReactor, on_ignored, refusals, refuse
 from scrapy_offparse._reasons import Cause
+from scrapy_offparse._trees.heaps import use_no_fast_bins
 from scrapy_offparse._workers.inside import isolation
 from scrapy_offparse._workers.inside.attempts import Attempts
 from scrapy_offparse._workers.inside.isolation import Descriptors
@@ -47,7 +48,7 @@ _JOBS_PER_SAMPLE = 50
 # Collecting is far cheaper between jobs, when little is left to visit.
 _ALLOCATIONS_IN_A_JOB = 100_000
 _NICENESS = 5  # with every core busy, the reactor must not be the one that waits
-_PR_SET_PDEATHSIG = _M_MXFAST = 1
+_PR_SET_PDEATHSIG = 1
 
 
 def forked(
@@ -73,8 +74,7 @@ def main(
         # Elsewhere the closing pipe ends us, unless C code that holds the GIL is stuck.
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            # glibc's fast bins only put off merging the many small blocks of a freed tree.
-            ctypes.CDLL(None).mallopt(_M_MXFAST, 0)
+    use_no_fast_bins()
     with suppress(OSError, AttributeError):
         os.nice(_NICENESS)
     if not descriptors:

@@ -6,6 +6,7 @@ import pytest
 from lxml import etree
 
 from scrapy_offparse._trees.heaps import Heaps
+from tests.crawling import python
 
 PAGE = b"<p>some <b>text</b></p>" * 200_000
 
@@ -34,3 +35,29 @@ def test_memory_goes_back_after_a_large_page_alone(monkeypatch):
     assert given_back(heaps) < len(PAGE)
     heaps.note_page(len(PAGE))
     assert given_back(heaps) > 4 * len(PAGE)
+
+
+COUNTS_UNMERGED_BLOCKS = """
+import ctypes
+from lxml import etree
+from scrapy_offparse._trees.heaps import Heaps
+
+class Info(ctypes.Structure):
+    _fields_ = [("arena", ctypes.c_int * 2), ("fast", ctypes.c_int), ("rest", ctypes.c_int * 7)]
+
+mallinfo = ctypes.CDLL(None).mallinfo
+mallinfo.restype = Info
+for step in (int, Heaps):
+    step()
+    root = etree.HTML(b"<p>some text that is not short</p>" * 9000)
+    del root[0][::2]
+    print(mallinfo().fast)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators need no help")
+def test_a_freed_trees_blocks_are_not_left_to_be_merged_all_at_once():
+    before, after = map(int, python("-c", COUNTS_UNMERGED_BLOCKS).stdout.split())
+    if not before:
+        pytest.skip("this glibc has no fast bins")
+    assert after == 0
