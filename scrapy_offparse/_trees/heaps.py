@@ -14,7 +14,7 @@ import time
 from scrapy_offparse import _tuning
 
 # What smaller trees leave is soon used again, and would only have to be fetched back.
-_LARGE_PAGE = 1 << 18
+_LARGE_PAGE = 1 << 16
 _SHARE_OF_TIME = 0.02
 _M_MXFAST = 1
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None

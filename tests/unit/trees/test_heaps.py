@@ -31,7 +31,7 @@ def given_back(heaps):
 def test_memory_goes_back_after_a_large_page_alone(monkeypatch):
     monkeypatch.setattr("scrapy_offparse._tuning.TREE_LIFE", 600)
     heaps = Heaps()
-    heaps.note_page(100_000)
+    heaps.note_page(30_000)
     assert given_back(heaps) < len(PAGE)
     heaps.note_page(len(PAGE))
     assert given_back(heaps) > 4 * len(PAGE)
