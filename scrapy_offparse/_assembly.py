@@ -23,7 +23,6 @@ from scrapy_offparse._compat import (
     output,
     parts,
     requests,
-    runtime,
     scheduling,
     scraper,
     spiders,
@@ -114,7 +113,6 @@ class Assembly:
             and config.pool != THREAD
             and trees.threads.work
             and not config.is_debugging
-            and parts.passes("The process pool", runtime.self_test)
         )
         if not has_workers and not any(stage.is_marked for stage in stages):
             stages = ()

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 
 from scrapy_offparse import _machine
+from scrapy_offparse._compat import parts, runtime
 from scrapy_offparse._config import AUTO, Config
 from scrapy_offparse._stats import Reporter, logger
 from scrapy_offparse._workers.account import Account
@@ -82,7 +83,10 @@ class Pools:
     def _make_client(self, is_marked: bool) -> Client | None:
         try:
             with self._account.spending():
-                # A crawl that never needs a worker doesn't pay for this import.
+                # A crawl that never needs a worker pays neither for this test nor for this import.
+                if not parts.passes("The process pool", runtime.self_test):
+                    self._is_off = True
+                    return None
                 from scrapy_offparse._workers.client import Client
 
                 self._clients[is_marked] = Client(

@@ -7,6 +7,7 @@ import time
 import pytest
 import scrapy
 
+from scrapy_offparse._compat import runtime
 from tests.crawling import Crawl, as_options, beside_stock, crawl, python, settings_for, wait_until
 from tests.exactness.cases import REACTOR, WORKER, places_of, posix_only
 from tests.exactness.spiders.faults import (
@@ -18,6 +19,7 @@ from tests.exactness.spiders.faults import (
     Threadless,
     Unsendable,
 )
+from tests.spiders.common import Titles
 
 TAGS = """
 def tag(text):
@@ -39,6 +41,19 @@ def test_without_threads_everything_runs_on_the_reactor(site, pool):
     assert pages_of(ours) == list(range(8))
     assert ours.places() == REACTOR
     assert len(ours.said("can't start", "WARNING")) == 1, ours.said()
+
+
+class OnAnUnknownPython(Titles):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        runtime.self_test = bool
+
+
+@pytest.mark.parametrize("pool", ["process", "auto"])
+def test_a_failed_self_test_of_the_pool_keeps_all_pages_on_the_reactor(site, pool):
+    ours = crawl(OnAnUnknownPython, pool, start_urls=site.pages(8))
+    assert (pages_of(ours), ours.places()) == (list(range(8)), REACTOR)
+    assert len(ours.said("The process pool is switched off", "WARNING")) == 1
 
 
 @posix_only("needs RLIMIT_AS")
