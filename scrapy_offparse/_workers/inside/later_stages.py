@@ -15,7 +15,7 @@ from scrapy.exceptions import DropItem
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from scrapy_offparse._compat import requests
+from scrapy_offparse._compat import referring, requests
 from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._guards.output.references import are_held
 from scrapy_offparse._guards.output.trace import Trace
@@ -90,7 +90,7 @@ def _through_scrapys(
     """One loop for all of them. They leave items alone, and none passes None on."""
     for middleware in reversed(middlewares):
         list(middleware.process_spider_output(response, ()))  # the depth of a start page
-    steps = [middleware.get_processed_request for middleware in middlewares]
+    steps = list(map(referring.step_of, middlewares))
     for output in outputs:
         for step in steps if isinstance(output, Request) else ():
             if (output := step(output, response)) is None:
