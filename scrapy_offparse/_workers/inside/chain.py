@@ -112,8 +112,7 @@ class StageChain:
                     transaction.note_first_output()
             elif type(box[0]) is not Draft and report.outputs >= in_step_from:
                 # Code on the reactor runs here, and would see a global that is put back later.
-                with transaction.aside:
-                    self._side.check_project()
+                self._side.check_project()
             if trace:
                 with transaction.aside:
                     trace.add_output(box[0])

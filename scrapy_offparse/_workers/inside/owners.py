@@ -6,6 +6,8 @@ import functools
 import inspect
 import types
 from collections.abc import Mapping
+from itertools import chain
+from operator import is_
 from types import FrameType, FunctionType, MethodType
 from typing import Any, Protocol
 
@@ -47,6 +49,9 @@ class Owners:
         self._members: dict[type, dict[str, Any]] = {}
         """As they were before they were guarded."""
         self._guarded: dict[type, dict[str, Any]] = {}
+        self._namespaces: list[Mapping[str, Any]] = []
+        self._parts: list[object] = []
+        """Their names and members, as of the last look."""
         self._emptied: list[object] = []
         """Kept, so that no finaliser of an inherited attribute runs."""
         self._methods: dict[Place, MethodType] = {}
@@ -86,16 +91,22 @@ class Owners:
                 kind = DataMember if inspect.isdatadescriptor(member) else Member
                 type.__setattr__(cls, name, kind(cls, (of_class(cls), name), self._source.member))
         self._guarded[cls] = _ordinary(vars(cls))
+        self._namespaces.append(vars(cls))
 
     def change(self) -> Place | None:
         """A name that a job has bound past the guards."""
         for owner in filter(namespace_of, self._owners):
             return self._labels[id(owner)], next(iter(namespace_of(owner)))
+        # A generator's job asks at each output, and nearly always nothing has been bound at all.
+        parts = [*chain(*self._namespaces, *(each.values() for each in self._namespaces))]
+        if len(parts) == len(self._parts) and all(map(is_, parts, self._parts)):
+            return None
         for cls, guarded in self._guarded.items():
             now = _ordinary(vars(cls))
             for name in () if now == guarded else now.keys() | guarded.keys():
                 if now.get(name) != guarded.get(name):
                     return of_class(cls), name
+        self._parts = parts
         return None
 
     def _member(self, cls: type, name: str) -> Any:
