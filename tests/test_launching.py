@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.crawling import FORKS, OFFLINE, as_options, python, settings_for
+from tests.crawling import FORKS, IS_NEWER, OFFLINE, as_options, python, settings_for
 
 SPIDER = """
 import dataclasses, datetime, enum, os, re, typing
@@ -259,3 +259,45 @@ def test_pdb_gets_the_callbacks_own_frame(project):
     typed = "p secret + 1000\nc\n" * 9
     done = project("crawl", "tools", "-a", "action=fail", "--pdb", typed=typed)
     assert "1042" in done.stdout
+
+
+WITHOUT_ITEMADAPTER = """
+import dataclasses, sys
+import scrapy
+from scrapy.crawler import AsyncCrawlerProcess
+
+@dataclasses.dataclass
+class Price:
+    cents: int
+
+class Shop(scrapy.Spider):
+    name = "shop"
+
+    def parse(self, response):
+        yield {"price": Price(5)}
+
+def opened():
+    print("itemadapter" in sys.modules)
+
+def scraped(item):
+    print(item["price"].cents)
+
+process = AsyncCrawlerProcess(SETTINGS)
+crawler = process.create_crawler(Shop)
+crawler.signals.connect(opened, scrapy.signals.engine_started)
+crawler.signals.connect(scraped, scrapy.signals.item_scraped)
+process.crawl(crawler, start_urls=URLS)
+process.start()
+print(crawler.stats.get_value("offparse/callbacks/process", 0))
+"""
+
+
+@pytest.mark.skipif(not IS_NEWER, reason="older Scrapy loads itemadapter itself")
+def test_itemadapter_is_loaded_only_once_a_job_needs_it(site, tmp_path):
+    """It brings pydantic along, which takes longer than all else at our start."""
+    settings = settings_for("auto", CONCURRENT_REQUESTS=1)
+    given = f"SETTINGS, URLS = {settings!r}, {site.pages(8)!r}"
+    (tmp_path / "shop.py").write_text(given + WITHOUT_ITEMADAPTER)
+    done = python("shop.py", cwd=tmp_path)
+    is_loaded, *prices, moved = done.stdout.split()
+    assert (is_loaded, prices) == ("False", ["5"] * 8) and int(moved) >= 3, done.stderr
