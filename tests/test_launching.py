@@ -273,6 +273,7 @@ class Price:
 class Shop(scrapy.Spider):
     name = "shop"
 
+    @mark
     def parse(self, response):
         yield {"price": Price(5)}
 
@@ -293,11 +294,14 @@ print(crawler.stats.get_value("offparse/callbacks/process", 0))
 
 
 @pytest.mark.skipif(not IS_NEWER, reason="older Scrapy loads itemadapter itself")
-def test_itemadapter_is_loaded_only_once_a_job_needs_it(site, tmp_path):
+@pytest.mark.parametrize("mark", ["lambda callback: callback", "scrapy_offparse.in_worker"])
+@pytest.mark.parametrize("forks", [True, False])
+def test_itemadapter_is_loaded_only_once_a_job_needs_it(site, tmp_path, forks, mark):
     """It brings pydantic along, which takes longer than all else at our start."""
     settings = settings_for("auto", CONCURRENT_REQUESTS=1)
     given = f"SETTINGS, URLS = {settings!r}, {site.pages(8)!r}"
-    (tmp_path / "shop.py").write_text(given + WITHOUT_ITEMADAPTER)
+    given += f"\nimport scrapy_offparse\nmark = {mark}"
+    (tmp_path / "shop.py").write_text(FRESH * (not forks) + given + WITHOUT_ITEMADAPTER)
     done = python("shop.py", cwd=tmp_path)
     is_loaded, *prices, moved = done.stdout.split()
     assert (is_loaded, prices) == ("False", ["5"] * 8) and int(moved) >= 3, done.stderr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 from scrapy_offparse._compat import sqlite
@@ -53,6 +54,9 @@ class Client:
         self.arrivals = Arrivals(Loop())
         self.side = CrawlEnd(reporter.crawler, owners, reporter.stats)
         forks = forking.is_possible() and (not is_marked or sqlite.can_part())
+        if is_marked or not forks:
+            # Such a worker's guards load it without asking, and both sides need the same libraries.
+            import_module("itemadapter")
         self._blank = ProjectImage(self.side.classes, vars, forks=forks, is_marked=is_marked)
         self.libraries = LibraryComparison(owners.values(), forks=forks)
 
