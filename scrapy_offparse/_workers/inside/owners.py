@@ -49,7 +49,6 @@ class Owners:
         self._members: dict[type, dict[str, Any]] = {}
         """As they were before they were guarded."""
         self._guarded: dict[type, dict[str, Any]] = {}
-        self._namespaces: list[Mapping[str, Any]] = []
         self._parts: list[object] = []
         """Their names and members, as of the last look."""
         self._emptied: list[object] = []
@@ -91,14 +90,14 @@ class Owners:
                 kind = DataMember if inspect.isdatadescriptor(member) else Member
                 type.__setattr__(cls, name, kind(cls, (of_class(cls), name), self._source.member))
         self._guarded[cls] = _ordinary(vars(cls))
-        self._namespaces.append(vars(cls))
 
     def change(self) -> Place | None:
         """A name that a job has bound past the guards."""
         for owner in filter(namespace_of, self._owners):
             return self._labels[id(owner)], next(iter(namespace_of(owner)))
         # A generator's job asks at each output, and nearly always nothing has been bound at all.
-        parts = [*chain(*self._namespaces, *(each.values() for each in self._namespaces))]
+        spaces = list(map(vars, self._guarded))
+        parts = [*chain(*spaces, *(each.values() for each in spaces))]
         if len(parts) == len(self._parts) and all(map(is_, parts, self._parts)):
             return None
         for cls, guarded in self._guarded.items():
