@@ -27,6 +27,8 @@ _SPENT_TREES = 16
 # A thread and the reactor take the GIL from each other. That costs more than it saves unless
 # parsing is this large beside the reactor's own work.
 _LEAST_SHARE = 0.4
+# Until then, the reactor's time for a page is mostly that of opening the crawl and reading start().
+_PAGES_TO_TELL = 64
 
 _T = TypeVar("_T")
 Builder = Callable[[], float | None]
@@ -94,7 +96,8 @@ class Trees:
 
     def _pays(self, size: int) -> bool:
         self._mean_size += (size - self._mean_size) / 16 if self._mean_size else size
-        if size >= STALLING_SIZE or not self.load.is_busy or not self._parsed_bytes:
+        is_known = self._parsed_bytes and self.load.pages > _PAGES_TO_TELL
+        if size >= STALLING_SIZE or not self.load.is_busy or not is_known:
             return True
         parse = self._mean_size * self._parse_seconds / self._parsed_bytes
         return self._has_spare_cpu and parse > _LEAST_SHARE * self.load.seconds_per_page
