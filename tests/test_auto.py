@@ -10,6 +10,7 @@ from tests.spiders import kinds
 from tests.spiders.common import Titles
 from tests.spiders.costs import (
     Burdened,
+    BySize,
     Catalogued,
     Entries,
     FailingHoarding,
@@ -88,6 +89,14 @@ def test_a_large_page_that_costs_nothing_starts_no_worker(site):
     assert ours.places() == {"reactor"}
     assert ours.stats["offparse/callbacks/reactor/cheap"] > 20
     assert not ours.stats["offparse/workers/started"]
+
+
+def test_a_page_far_larger_than_those_measured_starts_a_worker_and_waits_for_it(site):
+    first, huge = site.pages(2, kb=60), site.pages(3, kb=2500, delay=0.3)[2]
+    later = [site.pages(60, kb=60, delay=0.5 + n % 15 / 20)[n] for n in range(3, 60)]
+    options = {"CONCURRENT_REQUESTS_PER_DOMAIN": 16, **DEFAULTS}
+    ours = like_stock(BySize, "auto", start_urls=[*first, huge, *later], **options)
+    assert ours.places([each for each in ours.items if each["page"] == 2]) == {"process"}
 
 
 def test_a_slow_callback_leaves_an_idle_reactor_for_one_worker(site):

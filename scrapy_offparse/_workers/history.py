@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from scrapy_offparse._reasons import Reason
 PAGES_BETWEEN_CHECKS = 50
 _FIRST_PAUSE, _LONGEST_PAUSE = 64, 1 << 14
 _ENOUGH_TO_JUDGE, _ENOUGH_TO_FORGIVE = 8, 16
+# What a smaller page costs may have little to do with its size.
+_LEAST_TO_SCALE_FROM = 1 << 16
 _PAGES_REMEMBERED, _JOBS_REMEMBERED, _PAGES_AFTER_A_SLOW_ONE = 16, 9, 2000
 
 
@@ -90,6 +93,11 @@ class Trust:
         self.varying: set[str] = set()
         """The fields that come from a clock or entropy."""
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a first check is on its way."""
+        return not self.is_given and bool(self.traced or time.monotonic() < self.busy_until)
+
     def covers(self, cut: int) -> bool:
         return self.is_given and not 0 < self.checked_cut < cut
 
@@ -121,6 +129,13 @@ class Costs:
         """What such a page costs the reactor. None if none has been measured."""
         recent = self._work.get(size_class(size))
         return recent.mean if recent else None
+
+    def guess(self, size: int) -> float:
+        """For a page that is larger than any so far, in proportion to the largest."""
+        largest = max(self._work, default=0)
+        if self.pages < 2 or largest >= size_class(size):
+            return 0.0
+        return self._work[largest].mean * size / max(4**largest, _LEAST_TO_SCALE_FROM)
 
     def price(self, size: int) -> float:
         """Of a job. The first ones also read code, and the odd one meets the collector."""

@@ -56,6 +56,7 @@ class Policy:
         self.histories: defaultdict[Hashable, History] = defaultdict(History)
         self._could_have_saved = 0.0
         self._pages_measured = 0
+        self._started_at = -math.inf
         self._idle_since: tuple[float, float] | None = None
 
     def reason_to_stay(self, callback: Callback, size: int) -> Reason | None:
@@ -105,9 +106,11 @@ class Policy:
             return _STOPPED
         if gain is not None and not self._pools.are_started:
             return _NO_CASE
+        will_stall = size >= _LARGE_PAGE and history.costs.guess(size) > _tuning.SLOW_PAGE
+        if will_stall and not self._pools.are_started:
+            self._start_if_it_pays(callback, 0.0, is_slow=True)
         trust = history.trust
-        is_awaited = not trust.is_given and (trust.traced or time.monotonic() < trust.busy_until)
-        if self._pools.are_ready and not is_awaited and (gain is not None or trust.is_given):
+        if self._pools.are_ready and not trust.is_awaited and (gain is not None or trust.is_given):
             return None
         return Reason(Cause.FIRST_RUN if gain is None else Cause.STARTING)
 
@@ -126,7 +129,10 @@ class Policy:
         is_heavy = size >= _LARGE_PAGE if gain is None else gain > _tuning.HEAVY_PAGE
         if not is_heavy or not self._pools.is_coming or self._account.left <= 0:
             return False
-        if gain is None and self._pools.are_ready and not self.histories[callback.key].trust.traced:
+        # It would run twice if it were checked itself, so it can only hope for a smaller page.
+        is_early = time.monotonic() < self._started_at + _tuning.WAIT_FOR_CHECK
+        has_hope = is_early or self.histories[callback.key].trust.is_awaited
+        if gain is None and self._pools.are_ready and not has_hope:
             return False
         if self._idle_since is not None:  # another page is counting
             await next_turn(_tuning.CHECK_POLL)
@@ -158,14 +164,18 @@ class Policy:
         in_sight = self._could_have_saved / self._pages_measured * account.pages_likely()
         is_free = history.backoff.pages_to_wait <= 0 and not account.is_stopped
         account.load.look()  # after a burst, no new page comes to show how busy the reactor is
-        if not is_free or not (account.load.is_steadily_busy or is_stall):
-            return
-        # More than the account allows is risked only for a gain that is many times as large.
-        cost = _cost_of_finding_out(account.load.pages // _PAGES_BETWEEN_COUNTS)
+        if is_free and (account.load.is_steadily_busy or is_stall):
+            self._start_if_it_pays(callback, in_sight, is_slow=history.costs.is_slow)
+
+    def _start_if_it_pays(self, callback: Callback, in_sight: float, *, is_slow: bool) -> None:
+        """More than the account allows is risked only for a gain that is many times as large."""
+        cost = _cost_of_finding_out(self._account.load.pages // _PAGES_BETWEEN_COUNTS)
         pays = in_sight > _GOOD_ODDS * cost or (
-            cost <= account.left and (in_sight > _FAIR_ODDS * cost or history.costs.is_slow)
+            cost <= self._account.left and (in_sight > _FAIR_ODDS * cost or is_slow)
         )
+        history = self.histories[callback.key]
         if pays and not self._is_alone(callback) and not self._obstacle(callback, history):
+            self._started_at = time.monotonic()
             self._pools.start(is_marked=False)
 
     def review(self) -> None:

@@ -26,6 +26,16 @@ class Paced(scrapy.Spider):
         yield item(response)
 
 
+class BySize(scrapy.Spider):
+    """A huge page comes too early for the small ones to have made a case for a worker."""
+
+    name = "by_size"
+
+    def parse(self, response):
+        compute(len(response.body) / 3e6)
+        yield item(response)
+
+
 class RunsUpADebt(Component):
     """Once workers are well under way, they seem to have cost far more than they have saved."""
 
