@@ -121,9 +121,10 @@ class Trip:
             if request := response.request:
                 # Reading these creates them, which must not look like a change later.
                 _ = request.headers, request.cookies, request.flags, request.meta, request.cb_kwargs
-        parcel = None
+        # Marked work may stand without a commit's look at the state.
+        parcel, is_queued = None, client.pool.backlog > 0 and not client.is_marked
         while not parcel:
-            reads, shared = cache.current()
+            reads, shared = cache.current(is_queued=is_queued)
             parcel = cache.pack_call(call, reads.known, response.request if response else None)
         reads.known.add(CALL, parcel.objects)
         reads.known.add(PAGE, {0: response} if response else {})

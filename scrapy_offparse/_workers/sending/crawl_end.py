@@ -45,7 +45,8 @@ class CrawlEnd(rebuild.PipeEnd):
         }
         self._fixture_names = {id(value): name for name, value in self._fixtures.items()}
         self._fixture_names[id(stats)] = "stats"
-        self._process_state = process.read()
+        self.process_state = process.read()
+        """As of the last look."""
         self._mirrors: dict[Place, Mirror] = {}
 
     def setup(self, config: Config, *, is_forked: bool, is_marked: bool, makes_rows: bool) -> Setup:
@@ -98,9 +99,9 @@ class CrawlEnd(rebuild.PipeEnd):
         if holder != places.PROCESS_STATE:
             return self.stages[name] if holder == places.STAGES else self.settings[name]
         # The same object, for as long as it is equal.
-        if (now := process.read()) != self._process_state:
-            self._process_state = now
-        return self._process_state
+        if (now := process.read()) != self.process_state:
+            self.process_state = now
+        return self.process_state
 
     def watch(self, roots: Sequence[object], held: Container[int]) -> Watch:
         return Watch(roots, partial(pickling.dump, self), self._fixture_names, held)

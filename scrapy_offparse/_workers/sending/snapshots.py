@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
@@ -123,8 +124,11 @@ class Snapshots:
         self._chain: list[Snapshot] = []
         self._outline: tuple[Outline, Shared] | None = None
 
-    def current(self) -> tuple[ReadSet, list[Shared]]:
-        """For a job, with what its worker must have."""
+    def current(self, *, is_queued: bool = False) -> tuple[ReadSet, list[Shared]]:
+        """For a job, with what its worker must have.
+
+        One that ``is_queued`` makes do with the last commit's look at the process, until its own.
+        """
         if self._size and self._image.change():
             self.start_afresh()
         if not self._size:
@@ -133,7 +137,7 @@ class Snapshots:
             self._follow_reach()
             known = Known()
             known.add(PROJECT, self._held)
-            kept = list(takewhile(self._is_current, self._chain))
+            kept = list(takewhile(partial(self._is_current, is_queued), self._chain))
             moved = [each.place for each in self._chain[len(kept) :]]
             have = {each.place for each in self._chain}
             new = [place for place in self.reach.data if place not in have]
@@ -181,7 +185,9 @@ class Snapshots:
                 logger.debug("%s is sent %s.", self.name, ", ".join(map(_in_words, self._chain)))
         return self._outline
 
-    def _is_current(self, snapshot: Snapshot) -> bool:
+    def _is_current(self, is_queued: bool, snapshot: Snapshot) -> bool:
+        if is_queued and snapshot.place[0] == PROCESS_STATE:
+            return snapshot.value is self._side.process_state
         if snapshot.place in self.whole and type(snapshot.form) in (CounterRef, TableRef):
             return False
         now = self._side.read(snapshot.place)
