@@ -61,9 +61,10 @@ class Objections:
 
     def _to_log(self, report: Report, reach: Reach) -> Reason | None:
         """A job's lines are finished once all its writes have been applied, on another stack."""
-        if any(map(log_readers.is_filtered, report.sharing.loggers)):
+        loggers = dict.fromkeys(report.sharing.loggers)
+        if any(map(log_readers.is_filtered, loggers)):
             return Reason(Cause.ORDER, "logs through a filter, record factory or logger of its own")
-        for each in self._observers.of_log(report.sharing.loggers):
+        for each in self._observers.of_log(loggers):
             if names := self._read_by(each, report.sharing.written | report.sharing.written_at_log):
                 return _reason(f"logs, and changes {{}}, which {each.name} may read", names, reach)
             if names := self._written_by(each, {*report.attributes}, reach):

@@ -55,7 +55,7 @@ class Pricing:
         plan, trip, account = page.plan, page.trip, self._account
         report, job, size = trip.report, trip.job, len(page.response.body)
         costs = self._policy.histories[page.callback.key].costs
-        costs.log_lines = report.sharing.loggers.total()
+        costs.log_lines = len(report.sharing.loggers)
         work = report.seconds / costs.slowdown
         saved = self._spared(plan, costs, size, work, report.requests)
         # One that started over has met a library for the first time, which later ones won't.

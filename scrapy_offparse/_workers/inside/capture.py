@@ -121,7 +121,7 @@ class Capture(logging.Handler):
             if has_frames and not self._side.is_marked:
                 # Its text points at columns, and a handler may read the variables in its frames.
                 refuse(Cause.LIMIT, "logs a traceback")
-            self._side.transaction.report.sharing.loggers[record.name] += 1
+            self._side.transaction.report.sharing.loggers.append(record.name)
             if inspected and not self._side.is_marked:
                 self._side.transaction.note_log_line()
                 self.check_libraries()

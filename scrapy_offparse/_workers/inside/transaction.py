@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -50,7 +50,7 @@ class Transaction:
         self.whole: Place | None = None
         self.has_edited_state = False
         self._watch, self._check = watch, check
-        self._assigned: Counter[Place] = Counter()
+        self._assigned: defaultdict[Place, int] = defaultdict(int)
         """The owners' attributes that the job has set, if only to the value that they had."""
         self._watches: list[tuple[str, frozenset[Place], Watch]] = []
         self._counters: dict[Place, CounterProxy] = {}
@@ -124,9 +124,12 @@ class Transaction:
 
     def _marks(self) -> dict[Place, int]:
         """How often each place has been written in another way than by an edit."""
-        marks = Counter({place: each.additions for place, each in self._counters.items()})
-        marks.update({place: len(each.operations) for place, each in self._tables.items()})
-        return marks + self._assigned
+        marks = self._assigned.copy()
+        for place, counter in self._counters.items():
+            marks[place] += counter.additions
+        for place, table in self._tables.items():
+            marks[place] += len(table.operations)
+        return {place: count for place, count in marks.items() if count}
 
     def _moved_since(self, before: dict[Place, int]) -> set[Place]:
         return {place for place, count in self._marks().items() if count != before.get(place)}

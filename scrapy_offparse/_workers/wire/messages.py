@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -125,8 +125,8 @@ class Sharing:
 
     written: set[Place] = field(default_factory=set)
     """What it changed, but for what its request carries."""
-    loggers: Counter[str] = field(default_factory=Counter)
-    """How many lines it has logged to each."""
+    loggers: list[str] = field(default_factory=list)
+    """Of each line that it has logged."""
     logged_data: set[str] = field(default_factory=set)
     """The fields of its records that hold something mutable, of which a handler gets a copy."""
     written_at_log: set[Place] = field(default_factory=set)
