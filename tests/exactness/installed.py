@@ -78,6 +78,25 @@ def squared(number):
 def describe(value):
     return "a thing"
 """,
+    "labels": """
+import functools, logging, warnings
+
+class Label:
+    def __init__(self, name):
+        logging.getLogger("labels").warning("Made %s", name)
+
+@functools.lru_cache(maxsize=64)
+def read(name, say):
+    say(f"Unknown {name}")
+
+make, warn = functools.lru_cache(maxsize=64)(Label), functools.partial(warnings.warn, stacklevel=1)
+
+def log(text):
+    logging.getLogger("labels").warning(text)
+
+def silent(text):
+    pass
+""",
     "ledgers": """
 import itertools
 

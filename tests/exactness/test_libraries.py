@@ -6,7 +6,14 @@ from tests.crawling import FORKS, beside_stock
 from tests.exactness import installed
 from tests.exactness.cases import REACTOR, WORKER, final, items_of, places_of
 from tests.exactness.spiders.everyday import Standard
-from tests.exactness.spiders.libraries import CHANGES, BesideCompiledCode, Changed, SetUp, Written
+from tests.exactness.spiders.libraries import (
+    CHANGES,
+    BesideCompiledCode,
+    Changed,
+    SetUp,
+    SpeaksOnAMiss,
+    Written,
+)
 
 
 @pytest.fixture(scope="module", params=["forked"] * FORKS + ["fresh"])
@@ -47,6 +54,14 @@ def test_a_write_by_the_callback(run, case):
     crawls = run(Written, 3)
     assert "reactor" in places_of(crawls, case)
     assert case == "context_variable" or final(crawls, case)
+
+
+@pytest.mark.parametrize("case", SpeaksOnAMiss.cases())
+def test_a_cached_function_speaks_once_for_each_argument(run, case):
+    stock, ours = crawls = run(SpeaksOnAMiss, 2)
+    assert places_of(crawls, case, lap=1) == (WORKER if case == "outside" else REACTOR)
+    assert ours.output() == stock.output()
+    assert sum("Made" in log[2] or "Unknown" in log[2] for log in ours.logs) == 6
 
 
 @pytest.mark.parametrize("case", BesideCompiledCode.cases())

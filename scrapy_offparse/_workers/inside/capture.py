@@ -9,9 +9,12 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any, TextIO
 
+from scrapy_offparse._compat import runtime
 from scrapy_offparse._guards.code.kinds import ATOMS, is_constant
 from scrapy_offparse._guards.code.origins import is_written_by_user
 from scrapy_offparse._guards.output import effects
@@ -125,8 +128,14 @@ class Capture(logging.Handler):
             if inspected and not self._side.is_marked:
                 self._side.transaction.note_log_line()
                 self.check_libraries()
-            self._side.recording.add_effect(effects.log, self._fields(record, inspected))
+            self.say(effects.log, self._fields(record, inspected))
         return True
+
+    def say(self, effect: Callable[..., object], *args: Any) -> None:
+        """A cached function speaks only on a miss, and each process has misses of its own."""
+        if not self._side.is_marked and (name := _cached_caller()):
+            refuse(Cause.EFFECT, f"logs, prints or warns in the cached function {name}", about=name)
+        self._side.recording.add_effect(effect, *args)
 
     def _fields(self, record: logging.LogRecord, inspected: bool) -> dict[str, Any]:
         fields, args = dict(vars(record)), record.args
@@ -188,7 +197,26 @@ class Capture(logging.Handler):
             own = (getattr(category, name) for name in ("__new__", "__init__", "__str__"))
             is_plain = not any(map(inspect.isfunction, own))
             sent = str(message) if is_plain else self._side.portable(message)
-            self._side.recording.add_effect(effects.warn, sent, category, filename, lineno)
+            self.say(effects.warn, sent, category, filename, lineno)
+
+
+def _cached_caller() -> str | None:
+    cached = _cached_code(len(sys.modules))
+    frame: FrameType | None = sys._getframe()
+    while frame and id(frame.f_code) not in cached:
+        frame = frame.f_back
+    return frame and f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+
+
+@lru_cache(maxsize=1)
+def _cached_code(_modules: int) -> dict[int, CodeType]:
+    """What an ``lru_cache`` calls, by id. That may be a class or a partial."""
+    wrapped = [
+        vars(each).get("__wrapped__") for each in runtime.instances_of(runtime.CACHED_FUNCTION)
+    ]
+    called = [getattr(each, name, each) for each in wrapped for name in ("func", "__init__")]
+    codes = (getattr(each, "__code__", None) for each in wrapped + called)
+    return {id(code): code for code in codes if code}
 
 
 def _has_own_text(value: Any) -> bool:
@@ -237,7 +265,7 @@ class _Stream(io.TextIOBase):
 
     def _do(self, action: str, *args: str) -> None:
         if self._capture.is_on:
-            self._side.recording.add_effect(effects.on_stream, self._name, action, *args)
+            self._capture.say(effects.on_stream, self._name, action, *args)
         else:
             getattr(self._real, action)(*args)
 

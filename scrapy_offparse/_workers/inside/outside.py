@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from scrapy_offparse import _gates
-from scrapy_offparse._compat import installed_files
+from scrapy_offparse._compat import installed_files, runtime
 from scrapy_offparse._guards.code import origins
 from scrapy_offparse._guards.stopping import refuse
 from scrapy_offparse._reasons import Cause
@@ -56,6 +56,8 @@ _MORE_WORDS = {
     "socket.__new__": "opens a connection",
     _gates.THREAD: "starts a thread",
 }
+# The first serves a read, and the second searches the heap.
+_OUR_OWN = installed_files.__name__, runtime.__name__
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
@@ -106,7 +108,10 @@ class Effects:
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_COMPUTING):
             return self._harmless.add(event)
-        if sys._getframe(2).f_globals is vars(installed_files):  # which is serving a read
+        if sys._getframe(2).f_globals.get("__name__") in (
+            installed_files.__name__,
+            runtime.__name__,
+        ):
             return
         only_looks = event.startswith(_LOOKING) or (event == "open" and only_reads(*args))
         if module := imports.is_importing():

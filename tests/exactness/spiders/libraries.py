@@ -18,6 +18,7 @@ from tests.spiders.common import number
 if find_spec("tills"):
     import exports
     import fees
+    import labels
     import ledgers
     import plugins
     import tickets
@@ -218,6 +219,28 @@ class Written(Laps):
     def case_context_variable(self, response):
         tills.CURRENCY.set(name := f"coin {number(response)}")
         yield told(response, tills.CURRENCY.get() == name)
+
+
+class SpeaksOnAMiss(Laps):
+    """The second lap would be a hit under stock Scrapy, and a miss in another process."""
+
+    laps = 2
+
+    def case_log(self, response):
+        yield told(response, labels.read(number(response), labels.log))
+
+    def case_print(self, response):
+        yield told(response, labels.read(number(response), print))
+
+    def case_warning(self, response):
+        yield told(response, labels.read(number(response), labels.warn))
+
+    def case_class(self, response):
+        yield told(response, bool(labels.make(number(response))))
+
+    def case_outside(self, response):
+        labels.read(number(response), labels.silent)
+        yield told(response, labels.log("Said every time"))
 
 
 class BesideCompiledCode(Laps):
