@@ -40,7 +40,7 @@ class Workers(Protocol):
     def is_likely_to_leave(self, callback: Callback, size: int) -> bool: ...
     def reason_to_stay(self, page: Page) -> Reason | None: ...
     async def send(self, page: Page) -> None: ...
-    async def commit_later(self, page: Page) -> bool: ...
+    async def wait_to_commit(self, page: Page) -> None: ...
     def commit(self, page: Page) -> Iterator[Any] | None: ...
     def timed(self, page: Page, call: Callable[[], Any]) -> Any: ...
     def timed_hooks(self, response: Response, output: Any) -> Any: ...
@@ -102,7 +102,7 @@ class Pages:
             return await self._fall_back(page)
 
         # Commit it when Scrapy would start the callback: for a generator, at its first output.
-        if not await self._workers.commit_later(page):
+        if not page.trip.report.lazy:
             return await self._deliver(page)
         if page.plan.has_hooks:
             return self._delivered_lazily(page)
@@ -129,6 +129,7 @@ class Pages:
 
     async def _deliver(self, page: Page) -> Any:
         assert self._workers
+        await self._workers.wait_to_commit(page)
         if (outputs := self._workers.commit(page)) is None:
             return await self._fall_back(page)
         if page.plan.has_hooks:
@@ -164,6 +165,7 @@ class Pages:
 
     async def _delivered_lazily(self, page: Page) -> AsyncIterator[Any]:
         assert self._workers
+        await self._workers.wait_to_commit(page)
         if (outputs := self._workers.commit(page)) is not None:
             for output in outputs:
                 yield output
@@ -188,6 +190,8 @@ class Pages:
         yield from outputs
 
     async def _awaited(self, page: Page) -> AsyncIterator[Any]:
+        assert self._workers
+        await self._workers.wait_to_commit(page)
         with _as_at_the_call(page):
             outputs = self._begin(page)
             if inspect.iscoroutine(outputs):

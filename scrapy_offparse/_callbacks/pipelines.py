@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 
 from scrapy_offparse._callbacks.functions import Functions
@@ -20,6 +22,9 @@ from scrapy_offparse._trees.turns import Turns
 
 Handler = Callable[[], Awaitable[Any]]
 _ALL_TIMED, _THEN_ONE_IN = 64, 32
+# Older Scrapy needs one to read what a callback has returned, and one more to start on an item.
+_TURNS_TO_PIPELINES = 2
+_MOST_WAITS = 200
 
 
 class Pipelines:
@@ -43,17 +48,40 @@ class Pipelines:
         self._expected: dict[int, deque[tuple[Any, Handler, int]]] = {}
         self._entered = [0] * (len(stages) + 1)
         """How many items have started at each pipeline, on the reactor."""
+        self._set_out = [0] * (len(stages) + 1)
+        """Goes up whenever items set out for each pipeline."""
         if stages:
             scraper.replace_processor(crawler, self._process)
+        if stages and is_timed:
+            scraper.watch_outputs(crawler, self._note_output)
 
-    def expect(self, item: Any, handler: Handler, done: int) -> None:
+    def _note_output(self, output: Any) -> Any:
+        if not isinstance(output, Request) and id(output) not in self._expected:
+            self._set_out[0] += 1
+        return output
+
+    async def wait_for_others(self, done: int) -> bool:
+        """Until no item is on its way to the first ``done`` pipelines. False if they keep coming.
+
+        Such an item would find a job's writes there, and yet reach the feeds before its items.
+        """
+        for _ in range(_MOST_WAITS):
+            before = self._set_out[:done]
+            for _ in range(_TURNS_TO_PIPELINES):
+                await asyncio.sleep(0)
+            if before == self._set_out[:done]:
+                return True
+        return False
+
+    def expect(self, item: Any, handler: Handler, done: int, *, has_run: bool = False) -> None:
         """When Scrapy brings the item, ``handler`` stands for the first ``done`` pipelines."""
+        self._set_out[done if has_run else 0] += 1
         self._expected.setdefault(id(item), deque()).append((item, handler, done))
 
     def unwrap(self, outputs: Iterator[Any], done: int) -> Iterator[Any]:
         for output in outputs:
             if type(output) is Processed:
-                self.expect(output.item, partial(_repeat, output), done)
+                self.expect(output.item, partial(_repeat, output), done, has_run=True)
                 output = output.item
             yield output
 

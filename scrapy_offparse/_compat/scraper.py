@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import scrapy
@@ -115,9 +116,41 @@ def replace_processor(crawler: Crawler, processor: Callable[[Any], Awaitable[Any
     vars(crawler.engine.scraper.itemproc)["process_item_async"] = processor
 
 
+READS_AT_ONCE = scrapy.version_info >= (2, 20)
+"""Whether output is read in the step that made it, and each item is started a turn later.
+
+Older Scrapy reads it a turn later, and starts on the first items right behind that.
+"""
+
+
+def watch_outputs(crawler: Crawler, see: Callable[[Any], Any]) -> None:
+    """Of every callback and errback. ``see`` passes each on, and gets None for any to come."""
+    scraper = crawler.engine.scraper
+    earlier = vars(scraper).get("handle_spider_output_async")
+
+    def handle(result: Any, *args: Any) -> Any:
+        if not READS_AT_ONCE:
+            see(None)
+        seen = _Seen(see, result) if isinstance(result, AsyncIterator) else map(see, result)
+        return (earlier or partial(type(scraper).handle_spider_output_async, scraper))(seen, *args)
+
+    vars(scraper)["handle_spider_output_async"] = handle
+
+
+class _Seen(AsyncIterator[Any]):
+    """Unlike a generator, it keeps no output alive."""
+
+    def __init__(self, see: Callable[[Any], Any], outputs: AsyncIterator[Any]) -> None:
+        self._see, self._outputs = see, aiter(outputs)
+
+    async def __anext__(self) -> Any:
+        return self._see(await anext(self._outputs))
+
+
 def processor_self_test(crawler: Crawler) -> bool:
     scraper = crawler.engine.scraper
     is_called = "process_item_async" in scraper.start_itemproc_async.__code__.co_names
+    is_called &= "handle_spider_output_async" in scraper._scrape.__code__.co_names
     hooks = item_hooks(crawler)
     return is_called and all(type(pipeline_takes_spider(crawler, hook)) is bool for hook in hooks)
 

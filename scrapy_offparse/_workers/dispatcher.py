@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -13,7 +12,7 @@ from scrapy.spiders import CrawlSpider
 
 from scrapy_offparse._callbacks.handoff import Page
 from scrapy_offparse._callbacks.pipelines import Pipelines
-from scrapy_offparse._compat import engine, http, spiders
+from scrapy_offparse._compat import engine, http, scraper, spiders
 from scrapy_offparse._compat.output import Intake
 from scrapy_offparse._config import PROCESS, Config
 from scrapy_offparse._links.delivery import Delivery
@@ -38,8 +37,7 @@ from scrapy_offparse._workers.wire.messages import Call, Done, Refused
 from scrapy_offparse.errors import OffparseError
 
 _SOON_TO_CHANGE = (Cause.FIRST_RUN, Cause.STARTING)
-# Scrapy needs one to take what a callback has returned to the pipelines.
-_TURNS_TO_PIPELINES = 2
+_CROWDED = Reason(Cause.CONFLICT, "finds the pipelines busy with other pages' items")
 _IN_DOUBT = Reason(Cause.CHECKED, "waits for the outcome of a check")
 
 
@@ -70,7 +68,6 @@ class Dispatcher:
         self._objections = Objections(crawler, project.owners, intake)
         self._checker = Checker(config, pipelines, self._blame, account, reporter)
         self._turns = Turns()
-        self._callbacks_started = 0
 
     def is_likely_to_leave(self, callback: Callback, size: int) -> bool:
         at_first = self.pools.are_started or not self._policy.weighs
@@ -177,17 +174,15 @@ class Dispatcher:
             self.pools.grow_if_behind(trip.client)
             return refused
 
-    async def commit_later(self, page: Page) -> bool:
-        """Whether the commit is to wait for the first output. Otherwise it is to follow at once."""
-        # The pipelines get items in the order in which callbacks have run, so others go first.
-        started = None
-        while (
-            page.plan.pipelines and not page.trip.report.lazy and started != self._callbacks_started
-        ):
-            started = self._callbacks_started
-            for _ in range(_TURNS_TO_PIPELINES):
-                await asyncio.sleep(0)
-        return bool(page.trip.report.lazy)
+    async def wait_to_commit(self, page: Page) -> None:
+        """The pipelines get items in the order in which callbacks have run, so others go first."""
+        plan, trust = page.plan, self._policy.histories[page.callback.key].trust
+        # A generator that is checked runs on the reactor, where Scrapy keeps the order.
+        may_be_overtaken = scraper.READS_AT_ONCE and trust.covers(plan.cut)
+        if plan.pipelines and (may_be_overtaken or not page.trip.report.lazy):
+            with self._under_way(page.response):
+                if not await self._pipelines.wait_for_others(plan.pipelines):
+                    page.reason = _CROWDED
 
     def commit(self, page: Page) -> Iterator[Any] | None:
         """When Scrapy would start the callback. None leaves a reason with the page."""
@@ -198,8 +193,8 @@ class Dispatcher:
         in_doubt = any(each.obstacle for each in plan.moved) or (
             not is_proved and report.traces is None
         )
-        if (history.obstacle and not page.callback.is_marked) or in_doubt:
-            page.reason = history.obstacle or _IN_DOUBT
+        if page.reason or (history.obstacle and not page.callback.is_marked) or in_doubt:
+            page.reason = page.reason or history.obstacle or _IN_DOUBT
             return None
         is_checked = not is_proved or self._checker.is_worth_it(history, report, size)
         done = trip.settle(commits=not is_checked)
@@ -222,7 +217,6 @@ class Dispatcher:
     def _note_accepted(self, page: Page) -> None:
         plan, report, reporter = page.plan, page.trip.report, self._reporter
         history = self._policy.histories[page.callback.key]
-        self._callbacks_started += 1
         self._blame.note_success(plan, page.ticket)
         reporter.ran(page.callback.name, PROCESS)
         reporter.moved([stage.name for stage in plan.moved if stage.owner])
@@ -239,7 +233,6 @@ class Dispatcher:
         """Makes a call on the reactor, and learns from it."""
         reason, history = page.reason, self._policy.histories[page.callback.key]
         assert reason
-        self._callbacks_started += 1
         history.backoff.pages_to_wait -= reason.needs_reactor or reason is history.backoff.reason
         if reason is history.obstacle and reason.needs_reactor:
             self._blame.explain(page.callback, reason)

@@ -107,6 +107,16 @@ def test_a_conflict_loses_and_doubles_nothing(site):
     assert ours.stats["offparse/pipelines/process"]
 
 
+@pytest.mark.parametrize("moved", ["generator", "plain"])
+def test_items_leave_in_the_order_in_which_a_moved_pipeline_has_had_them(site, moved):
+    crawls = beside_stock(pipelines.AmongOthers, "auto", start_urls=site.pages(300), moved=moved)
+    for result in crawls:
+        lines = {n: item["line"] for n, item in enumerate(result.items, 1) if item["is_other"]}
+        assert len(lines) == 300
+        assert list(lines.values()) == list(lines)
+    assert crawls[1].stats["offparse/pipelines/process"] > 200
+
+
 @pytest.mark.parametrize("is_watched", [False, True])
 def test_a_pipelines_class_attribute_holds_back_none_before_it(site, is_watched):
     urls = site.pages(60)

@@ -281,6 +281,58 @@ class Killed(Threes):
     custom_settings = {"ITEM_PIPELINES": {Numbers: 1, SpinsUntilKilled: 2}}
 
 
+class NumbersTheOthers:
+    """It only adds to its count for a job's item, so jobs have no conflicts."""
+
+    def open_spider(self):
+        self.count = 0
+
+    def process_item(self, item):
+        self.count += 1
+        if item["is_other"]:
+            item["line"] = self.count
+        return item
+
+
+class AmongOthers(scrapy.Spider):
+    """Items are made on the reactor in every way, while jobs are committed."""
+
+    name = "among_others"
+    custom_settings = {"ITEM_PIPELINES": {NumbersTheOthers: 1}}
+
+    async def start(self):
+        others = [self.yields, self.returns, self.waits]
+        for index, url in enumerate(self.start_urls):
+            yield scrapy.Request(url, getattr(self, self.moved))
+            if index % 5 < 3:
+                yield scrapy.Request(f"{url}&other", others[index % 5])
+            else:
+                address = f"{url}&status=404" if index % 5 == 3 else f"unknown://127.0.0.1/{index}"
+                yield scrapy.Request(address, errback=self.fails)
+
+    def generator(self, response):
+        yield {"is_other": False, "at": here()}
+
+    def plain(self, response):
+        return {"is_other": False, "at": here()}
+
+    @on_reactor
+    def yields(self, response):
+        yield {"is_other": True, "at": here()}
+
+    @on_reactor
+    def returns(self, response):
+        return [{"is_other": True, "at": here()}]
+
+    @on_reactor
+    async def waits(self, response):
+        await asyncio.sleep(0.002)
+        return [{"is_other": True, "at": here()}]
+
+    def fails(self, failure):
+        return [{"is_other": True, "at": here()}]
+
+
 class Cleans:
     def process_item(self, item):
         return {**item, "at": here()}
