@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import csv
 import decimal
 import locale
@@ -102,7 +103,8 @@ def _is_parsels(function: Any) -> bool:
 
 
 def _decimal() -> tuple[Any, ...]:
-    c = decimal.getcontext()
+    # Asking makes a context if the task has none, which all later tasks of its line would share.
+    c = contextvars.copy_context().run(decimal.getcontext)
     traps = [signal for signal, on in c.traps.items() if on]
     return c.prec, c.rounding, c.Emin, c.Emax, c.capitals, c.clamp, [], traps
 
