@@ -29,13 +29,17 @@ class OtherThreads:
         """Its name. A thread is idle if it sleeps in a known wait, or has since the last call."""
         threads = {each.native_id: each for each in threading.enumerate()}
         ids = set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
-        ids = {n for n in ids if n not in threads or "offparse" not in threads[n].name}
         last, before = self._clocks, {n: _clock(n) for n in ids}
         running = set(filter(_is_running, ids))
         # Reading files lets other threads run. Nothing from here to the fork does.
         self._clocks, frames = {n: _clock(n) for n in ids}, sys._current_frames()
+        # Meanwhile a thread that was starting has told its id, and one that was ending is gone.
+        threads |= {each.native_id: each for each in threading.enumerate()}
         for number, clock in self._clocks.items():
             thread = threads.get(number)
+            is_gone = not clock and number not in running
+            if is_gone or (thread and "offparse" in thread.name):
+                continue
             frame = frames.get(thread.ident or 0) if thread else None
             waits = not frame or (frame.f_globals.get("__name__"), frame.f_code.co_name) in _WAITING
             has_slept = clock == before[number] and (waits or clock == last.get(number))
