@@ -72,6 +72,16 @@ class Popular(Everyday):
         soup = bs4.BeautifulSoup(article(response), "lxml")
         yield told(response, soup.select_one(f"title, .c{serial(response)}").get_text())
 
+    def case_bleach(self, response):
+        import bleach
+
+        yield told(response, bleach.clean(f'<a href="http://shop.test/{serial(response)}">a</a>'))
+
+    def case_ftfy(self, response):
+        import ftfy
+
+        yield told(response, ftfy.fix_text(f"caf\u00c3\u00a9 {serial(response)}"))
+
     def case_jmespath(self, response):
         import jmespath
 

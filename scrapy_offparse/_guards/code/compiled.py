@@ -24,7 +24,7 @@ _HARMLESS = frozenset(
     | {"itemadapter", "frostwork", "lxml", "selectolax", "html5_parser", "nh3", "regex", "_regex"}
     | {"re2", "markupsafe", "orjson", "ujson", "simplejson", "rapidjson", "msgspec", "msgpack"}
     | {"jiter", "chompjs", "_chompjs", "yaml", "_yaml", "tomli", "pydantic", "pydantic_core"}
-    | {"rpds", "wrapt", "lazy_object_proxy", "pendulum", "ciso8601", "dateutil"}
+    | {"rpds", "wrapt", "lazy_object_proxy", "pendulum", "ciso8601", "dateutil", "wcwidth"}
     | {"charset_normalizer", "chardet", "cchardet", "brotli", "_brotli", "zstandard", "backports"}
     | {"rapidfuzz", "Levenshtein", "xxhash", "mmh3", "numpy", "pandas", "scipy", "shapely", "PIL"}
     | {"cryptography", "OpenSSL", "cffi", "_cffi_backend", "bcrypt", "requests", "urllib3"}

@@ -68,6 +68,11 @@ _DERIVED = {
     "pyRdfa.termorcurie": {"_empty_bnode"},
     "rdflib.plugin": {"parser_name"},
     "typing_inspection.typing_objects": {"DEPRECATED_ALIASES_IDS"},
+    "unidecode": {"Cache"},  # the constant tables of the modules that it has imported
+    "bleach._vendor.parse": {"_parse_cache", "_safe_quoters", "_hextobyte"},  # as in urllib
+    # Patterns, by the characters that they are compiled from.
+    "html5lib._inputstream": {"charsUntilRegEx"},
+    "bleach._vendor.html5lib._inputstream": {"charsUntilRegEx"},
     "readability.debug": {"uids", "uids_document"},  # numbers elements for its debug log alone
     "newspaper.text": {"_cached_stop_words"},  # each language's, as its file has them
     # Left by the last page, and set anew for the next before they are read.
