@@ -207,19 +207,14 @@ def test_a_callback_that_costs_a_worker_each_time_is_soon_left_alone(site):
     assert ours.stats["offparse/net_seconds"] < 0 < ours.stats["offparse/workers/cpu_seconds"]
 
 
-@pytest.mark.parametrize("meets_a_library", [False, True])
-def test_in_the_red_a_job_that_gains_nothing_ends_the_workers_unless_it_did_something_new(
-    site, meets_a_library
-):
+@pytest.mark.parametrize("others_gain", [False, True])
+def test_in_the_red_workers_end_unless_their_jobs_gain_on_the_whole(site, others_gain):
     options = {"OFFPARSE_WORKERS": 1, "CONCURRENT_REQUESTS": 2, "CHECKS": False, **DEFAULTS}
-    ours = crawl(
-        Indebted, "auto", start_urls=site.pages(100), meets_a_library=meets_a_library, **options
-    )
+    ours = crawl(Indebted, "auto", start_urls=site.pages(100), others_gain=others_gain, **options)
     places = {each["page"]: ours.place(each["at"]) for each in ours.items}
-    assert (len(places), places[70]) == (100, "process")
-    # The very last pages stay in any case, being too few.
-    assert places[90] == ("process" if meets_a_library else "reactor")
-    assert len(ours.said("cost more than they saved")) == (not meets_a_library)
+    assert (len(places), places[55]) == (100, "process")
+    assert places[85] == ("process" if others_gain else "reactor")
+    assert len(ours.said("cost more than they saved")) == (not others_gain)
 
 
 @pytest.mark.parametrize("enabled_by", [{}, {"ADDONS": ADDON, "DOWNLOADER_MIDDLEWARES": None}])

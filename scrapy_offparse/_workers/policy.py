@@ -179,7 +179,7 @@ class Policy:
             self._pools.start(is_marked=False)
 
     def review(self) -> None:
-        """After a job that has gained nothing."""
+        """After a job that was in vain, or several that have gained nothing."""
         if self.weighs and self._account.stop_if_in_the_red():
             self._could_have_saved, self._pages_measured = 0.0, 0
             self._pools.rest()

@@ -25,7 +25,7 @@ from scrapy_offparse._workers.project import Plan
 from scrapy_offparse._workers.trip import Trip
 
 _UNTIMED = (Cause.OPTED_OUT, Cause.DEBUGGING, Cause.MARKED, Cause.SMALL)
-_LEAST_WORTH_SIFTING = 8
+_LEAST_WORTH_SIFTING = _JOBS_TO_TELL = 8
 _HOOKS_TIMED, _PAGES_TO_SETTLE, _THEN_ONE_IN = 8, 64, 7
 
 
@@ -36,6 +36,8 @@ class Pricing:
         self._policy, self._account = policy, account
         self._delivery, self._reporter = delivery, reporter
         self._calls = 0
+        self._margin = 0.0
+        """What the latest jobs have gained, on average."""
         self._timed: WeakKeyDictionary[Response, tuple[Costs, Stopwatch]] = WeakKeyDictionary()
 
     def note_loss(self, trip: Trip | None) -> None:
@@ -68,7 +70,10 @@ class Pricing:
         costs.note_job(size, price, report.outputs)
         if not report.is_profiled:
             costs.note_page(size, saved, report.outputs)
-        if self._was_waited_for(trip) or (is_typical and saved < price):
+        # What the start has cost is gone either way, so the odd cheap page is no reason to stop.
+        if is_typical:
+            self._margin += (saved - price - self._margin) / _JOBS_TO_TELL
+        if self._was_waited_for(trip) or (is_typical and self._margin < 0):
             self._policy.review()
 
     def _spared(self, plan: Plan, costs: Costs, size: int, work: float, requests: int) -> float:

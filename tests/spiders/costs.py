@@ -1,7 +1,6 @@
 """Plain spiders whose callbacks cost little or much, whatever the size of their pages."""
 
 import asyncio
-import gzip
 import os
 import sys
 from dataclasses import dataclass
@@ -51,16 +50,15 @@ class RunsUpADebt(Component):
 
 
 class Indebted(scrapy.Spider):
-    """One late page is too light to gain by its job."""
+    """Late pages are too light to gain by their jobs: one, or all. A slow one has them sent."""
 
     name = "indebted"
     custom_settings = {"ITEM_PIPELINES": {RunsUpADebt: 1}}
 
     def parse(self, response):
-        if number(response) != 70:
-            compute(0.1)
-        elif self.meets_a_library:
-            gzip.compress(b"", mtime=1)  # which uses modules that the callback does not name
+        page = number(response)
+        if page < 20 or (self.others_gain and page != 70):
+            compute(0.3 if page == 2 else 0.1)
         yield item(response)
 
 
