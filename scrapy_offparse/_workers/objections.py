@@ -130,7 +130,10 @@ class Objections:
 
     def _to_pipelines(self, report: Report, reach: Reach, plan: Plan) -> Refused | None:
         """Under stock Scrapy, an item is through with all pipelines before the next one starts."""
-        after = self._observers.on_reactor(hooks=False, pipelines_from=plan.pipelines)
+        # Those beyond CONCURRENT_ITEMS start late, and other items pass all pipelines first.
+        is_long = report.last_item >= self.intake.at_once
+        first = 0 if is_long else plan.pipelines
+        after = self._observers.on_reactor(hooks=False, pipelines_from=first)
         for each in (*after, *self._observers.of_fields(reach.serializers)):
             if names := self._read_by(each, report.sharing.piped):
                 reason = _reason(f"changes {{}}, which {each.name} may read", names, reach)

@@ -107,14 +107,23 @@ def test_a_conflict_loses_and_doubles_nothing(site):
     assert ours.stats["offparse/pipelines/process"]
 
 
-@pytest.mark.parametrize("moved", ["generator", "plain"])
-def test_items_leave_in_the_order_in_which_a_moved_pipeline_has_had_them(site, moved):
-    crawls = beside_stock(pipelines.AmongOthers, "auto", start_urls=site.pages(300), moved=moved)
+@pytest.mark.parametrize(
+    ("options", "moves"),
+    [
+        ({"moved": "generator"}, True),
+        ({"moved": "plain"}, True),
+        ({"moved": "generator", "CONCURRENT_ITEMS": 1, "per_failure": 3}, True),
+        ({"moved": "generator", "CONCURRENT_ITEMS": 1, "per_page": 3}, False),
+    ],
+)
+def test_items_leave_in_the_order_in_which_a_moved_pipeline_has_had_them(site, options, moves):
+    crawls = beside_stock(pipelines.AmongOthers, "auto", start_urls=site.pages(300), **options)
     for result in crawls:
         lines = {n: item["line"] for n, item in enumerate(result.items, 1) if item["is_other"]}
-        assert len(lines) == 300
+        assert len(lines) == 180 + 120 * options.get("per_failure", 1)
         assert list(lines.values()) == list(lines)
-    assert crawls[1].stats["offparse/pipelines/process"] > 200
+    assert crawls[1].stats["offparse/callbacks/process"] > 200
+    assert (crawls[1].stats["offparse/pipelines/process"] > 200) is moves
 
 
 @pytest.mark.parametrize("is_watched", [False, True])

@@ -116,8 +116,11 @@ class StageChain:
             if trace:
                 with transaction.aside:
                     trace.add_output(box[0])
+            if isinstance(box[0], (Request, Draft)):
+                report.requests += 1
+            else:
+                report.last_item = report.outputs
             report.outputs += 1
-            report.requests += isinstance(box[0], (Request, Draft))
             yield box.pop()
 
     @contextmanager

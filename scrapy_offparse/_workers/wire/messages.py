@@ -169,6 +169,8 @@ class Report:
     sharing: Sharing = field(default_factory=Sharing)
     outputs: int = 0
     requests: int = 0
+    last_item: int = 0
+    """Its index among the outputs."""
     seconds: float = 0.0
     """What the callback itself took, without our work in the middle of it."""
     lazy: bool = False

@@ -299,6 +299,7 @@ class AmongOthers(scrapy.Spider):
 
     name = "among_others"
     custom_settings = {"ITEM_PIPELINES": {NumbersTheOthers: 1}}
+    per_page = per_failure = 1
 
     async def start(self):
         others = [self.yields, self.returns, self.waits]
@@ -311,7 +312,8 @@ class AmongOthers(scrapy.Spider):
                 yield scrapy.Request(address, errback=self.fails)
 
     def generator(self, response):
-        yield {"is_other": False, "at": here()}
+        for _ in range(self.per_page):
+            yield {"is_other": False, "at": here()}
 
     def plain(self, response):
         return {"is_other": False, "at": here()}
@@ -330,7 +332,7 @@ class AmongOthers(scrapy.Spider):
         return [{"is_other": True, "at": here()}]
 
     def fails(self, failure):
-        return [{"is_other": True, "at": here()}]
+        return [{"is_other": True, "at": here()} for _ in range(self.per_failure)]
 
 
 class Cleans:
