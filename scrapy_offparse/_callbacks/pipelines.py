@@ -48,16 +48,20 @@ class Pipelines:
         self._expected: dict[int, deque[tuple[Any, Handler, int]]] = {}
         self._entered = [0] * (len(stages) + 1)
         """How many items have started at each pipeline, on the reactor."""
-        self._set_out = [0] * (len(stages) + 1)
-        """Goes up whenever items set out for each pipeline."""
+        self._on_the_way: dict[int, int] = {}
+        """For each item that Scrapy has read, by id, the first pipeline that it has yet to run."""
+        self._unread = 0
+        """Goes up with each callback whose output Scrapy will read only a turn later."""
         if stages:
             scraper.replace_processor(crawler, self._process)
         if stages and is_timed:
             scraper.watch_outputs(crawler, self._note_output)
 
     def _note_output(self, output: Any) -> Any:
-        if not isinstance(output, Request) and id(output) not in self._expected:
-            self._set_out[0] += 1
+        if output is None:
+            self._unread += 1
+        elif not isinstance(output, Request):
+            self._on_the_way.setdefault(id(output), 0)
         return output
 
     async def wait_for_others(self, done: int) -> bool:
@@ -65,23 +69,24 @@ class Pipelines:
 
         Such an item would find a job's writes there, and yet reach the feeds before its items.
         """
+        unread = self._unread if scraper.READS_AT_ONCE else None
         for _ in range(_MOST_WAITS):
-            before = self._set_out[:done]
+            if unread == self._unread and min(self._on_the_way.values(), default=done) >= done:
+                return True
+            unread = self._unread
             for _ in range(_TURNS_TO_PIPELINES):
                 await asyncio.sleep(0)
-            if before == self._set_out[:done]:
-                return True
         return False
 
-    def expect(self, item: Any, handler: Handler, done: int, *, has_run: bool = False) -> None:
+    def expect(self, item: Any, handler: Handler, done: int) -> None:
         """When Scrapy brings the item, ``handler`` stands for the first ``done`` pipelines."""
-        self._set_out[done if has_run else 0] += 1
         self._expected.setdefault(id(item), deque()).append((item, handler, done))
 
     def unwrap(self, outputs: Iterator[Any], done: int) -> Iterator[Any]:
         for output in outputs:
             if type(output) is Processed:
-                self.expect(output.item, partial(_repeat, output), done, has_run=True)
+                self.expect(output.item, partial(_repeat, output), done)
+                self._on_the_way[id(output.item)] = done
                 output = output.item
             yield output
 
@@ -101,6 +106,7 @@ class Pipelines:
 
     async def _process(self, item: Any) -> Any:
         start = 0
+        self._on_the_way.pop(id(item), None)
         if expected := self._expected.get(id(item)):
             _, handler, start = expected.popleft()
             if not expected:
