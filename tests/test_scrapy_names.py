@@ -33,6 +33,7 @@ NAMES = {
     (PACING, SIFTING): "scheduler",
     (CALLBACKS, TASKS, UNZIPPING): "methods",
     (PIPELINES, TASKS): "_parallel_asyncio _scrape",
+    (PIPELINES,): "_start",
     (TASKS,): "_process_spidermw_output_async _warn concurrent_items",
     (UNZIPPING,): "_decode middleware",
     (PACING, UNZIPPING): "downloader",

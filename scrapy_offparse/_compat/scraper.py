@@ -124,8 +124,9 @@ Older Scrapy reads it a turn later, and starts on the first items right behind t
 
 
 def watch_outputs(crawler: Crawler, see: Callable[[Any], Any]) -> None:
-    """Of every callback and errback. ``see`` passes each on, and gets None for any to come."""
-    scraper = crawler.engine.scraper
+    """Of callbacks, errbacks and start(). ``see`` passes each on, and gets None for any to come."""
+    engine, scraper = crawler.engine, crawler.engine.scraper
+    engine._start = engine._start and _Seen(see, engine._start)
     earlier = vars(scraper).get("handle_spider_output_async")
 
     def handle(result: Any, *args: Any) -> Any:
@@ -151,6 +152,7 @@ def processor_self_test(crawler: Crawler) -> bool:
     scraper = crawler.engine.scraper
     is_called = "process_item_async" in scraper.start_itemproc_async.__code__.co_names
     is_called &= "handle_spider_output_async" in scraper._scrape.__code__.co_names
+    is_called &= isinstance(crawler.engine._start, AsyncIterator | None)
     hooks = item_hooks(crawler)
     return is_called and all(type(pipeline_takes_spider(crawler, hook)) is bool for hook in hooks)
 

@@ -120,7 +120,7 @@ def test_items_leave_in_the_order_in_which_a_moved_pipeline_has_had_them(site, o
     crawls = beside_stock(pipelines.AmongOthers, "auto", start_urls=site.pages(300), **options)
     for result in crawls:
         lines = {n: item["line"] for n, item in enumerate(result.items, 1) if item["is_other"]}
-        assert len(lines) == 180 + 120 * options.get("per_failure", 1)
+        assert len(lines) == 780 + 120 * options.get("per_failure", 1)
         assert list(lines.values()) == list(lines)
     assert crawls[1].stats["offparse/callbacks/process"] > 200
     assert (crawls[1].stats["offparse/pipelines/process"] > 200) is moves

@@ -310,6 +310,9 @@ class AmongOthers(scrapy.Spider):
             else:
                 address = f"{url}&status=404" if index % 5 == 3 else f"unknown://127.0.0.1/{index}"
                 yield scrapy.Request(address, errback=self.fails)
+            for _ in range(2):
+                await asyncio.sleep(0.001)
+                yield {"is_other": True, "at": here()}
 
     def generator(self, response):
         for _ in range(self.per_page):
