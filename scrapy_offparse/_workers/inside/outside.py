@@ -108,10 +108,7 @@ class Effects:
     def _judge(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith(_COMPUTING):
             return self._harmless.add(event)
-        if sys._getframe(2).f_globals.get("__name__") in (
-            installed_files.__name__,
-            runtime.__name__,
-        ):
+        if sys._getframe(2).f_globals.get("__name__") in _OUR_OWN:
             return
         only_looks = event.startswith(_LOOKING) or (event == "open" and only_reads(*args))
         if module := imports.is_importing():
